@@ -72,7 +72,8 @@ void remove_orphan_nodes() {
 }
 
 void remove_unused_entities() {
-    // These rows only follow an entity. A mask keeps it, for the events that still wait.
+    // These rows only follow an entity. A mask keeps it, for the events that still wait, and so does a merge
+    // history, which goes by its id.
     const pg::Result uses = pg::query(R"(
         SELECT format('NOT EXISTS (SELECT FROM %s u WHERE u.%I = e.id)', conrelid::regclass, attname)
         FROM pg_constraint JOIN pg_attribute ON attrelid = conrelid AND attnum = conkey[1]
@@ -83,7 +84,8 @@ void remove_unused_entities() {
         ORDER BY 1)");
     std::string unused = R"(
         SELECT id FROM mdm_events.entity e
-        WHERE NOT defined AND NOT EXISTS (SELECT FROM mdm_events.masked WHERE entity_id = e.id))";
+        WHERE NOT defined AND NOT EXISTS (SELECT FROM mdm_events.masked WHERE entity_id = e.id)
+          AND NOT EXISTS (SELECT FROM mdm_events.merge_history WHERE master_id = e.id))";
     for (const pg::ResultRow& use : uses.rows) {
         unused += " AND " + use.text(0);
     }

@@ -376,42 +376,4 @@ void lock_tables_ahead(std::string_view handler_name, std::string_view publisher
     }
 }
 
-std::string key_encoding(const Publisher& publisher) {
-    const Options options(publisher.options, titled("publisher", publisher.name));
-    return options.keyword("key", {"json", "plain"}) == "plain"
-               ? "plain"
-               : options.keyword("encoding", {"json", "avro"}).value_or("json");
-}
-
-bool mark_reshaped(const Publisher& publisher, std::string_view reason) {
-    const std::optional<store::Cursor> cursor = store::read_cursor(publisher.id);
-    // Events that wait may be on their way already.
-    if (cursor && (cursor->published > 0 || store::has_begun_a_backfill(publisher.id) ||
-                   store::first_pending(publisher.handler_id, publisher.id, cursor->position))) {
-        worker::mark_stale(publisher.id, reason);
-        return true;
-    }
-    return false;
-}
-
-bool publishes(const Config& config, const Publisher& publisher, int32_t entity_id,
-               const std::string& column) {
-    // PostgreSQL keeps each column that a view names as it is, so only whole rows can change under one.
-    if (publisher.root_is_view && entity_id != publisher.root_id) {
-        const catalog::ViewTable* table = config.entity(publisher.root_id).view_table(entity_id);
-        return table != nullptr && table->whole_rows;
-    }
-    bool nested = false;
-    for (const catalog::Node& node : publisher.nodes) {
-        if (node.entity_id == entity_id) {
-            nested = true;
-            if (!node.columns || std::ranges::count(names_of(*node.columns), column) > 0) {
-                return true;
-            }
-        }
-    }
-    return !nested && config.covers(publisher, entity_id) &&
-           (!publisher.columns || std::ranges::count(*publisher.columns, column) > 0);
-}
-
 }  // namespace mdm::api

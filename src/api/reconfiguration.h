@@ -36,15 +36,4 @@ class Reconfiguration {
 // included.
 void lock_tables_ahead(std::string_view handler_name, std::string_view publisher_name = {});
 
-// "json", "plain" or "avro".
-std::string key_encoding(const catalog::Publisher& publisher);
-
-// Says that what the publisher has sent was shaped by another configuration, unless it has sent nothing.
-// Returns whether it had to.
-bool mark_reshaped(const catalog::Publisher& publisher, std::string_view reason);
-
-// Whether the publisher's messages hold this column of the entity.
-bool publishes(const catalog::Config& config, const catalog::Publisher& publisher, int32_t entity_id,
-               const std::string& column);
-
 }  // namespace mdm::api

@@ -196,7 +196,9 @@ std::vector<Namesake> unsettled_namesakes() {
         LEFT JOIN mdm_events.entity e ON e.id = n.entity_id
         LEFT JOIN mdm_events.handler h ON h.id = n.handler_id
         LEFT JOIN mdm_events.publisher p ON p.id = nested_by
-        WHERE e.source <> relid OR h.id IS NOT NULL AND (nested_by IS NULL OR p.id IS NOT NULL)
+        WHERE (e.source <> relid OR h.id IS NOT NULL AND (nested_by IS NULL OR p.id IS NOT NULL))
+          AND NOT (watched AND EXISTS (SELECT FROM mdm_events.watched w JOIN mdm_events.entity x ON x.id = w.entity_id
+                                       WHERE w.handler_id = h.id AND x.source = relid))
         ORDER BY 1, 2, 3, 8)"));
     std::vector<Namesake> namesakes;
     for (const pg::ResultRow& row : found.rows) {

@@ -3,7 +3,7 @@
 #include "api/access.h"
 #include "api/capturable.h"
 #include "api/entity_rows.h"
-#include "api/reconfiguration.h"
+#include "api/staleness.h"
 #include "api/table_names.h"
 #include "assemble/view/plan.h"
 #include "catalog/load.h"

@@ -1,5 +1,6 @@
 #include "format/cloudevents.h"
 
+#include "catalog/message_options.h"
 #include "core/json.h"
 #include "format/common.h"
 #include "format/encoding.h"
@@ -73,7 +74,7 @@ class CloudEvents final : public Wrapper {
         own_payload().unbatchable = true;
         if (structured) {
             own_payload().content_type = "application/cloudevents+json";
-        } else if (wants_avro(spec)) {
+        } else if (catalog::wants_avro(spec.options)) {
             own_payload().content_type = "application/avro";
         }
     }
@@ -172,7 +173,7 @@ size_t cloudevents_overhead(const Spec& spec) {
 }
 
 std::unique_ptr<Format> with_cloudevents(const Spec& spec, std::unique_ptr<Format> format) {
-    const std::optional<std::string> mode = spec.options.keyword("cloudevents", {"binary", "structured"});
+    const std::optional<std::string> mode = catalog::cloudevents_mode(spec.options);
     if (!mode) {
         return format;
     }
@@ -182,7 +183,7 @@ std::unique_ptr<Format> with_cloudevents(const Spec& spec, std::unique_ptr<Forma
             concat("cannot be \"binary\" for a sink of type ", in_quotes(spec.publisher.sink_type)),
             "Binary mode is for kafka and http. Use \"structured\".");
     }
-    if (*mode == "structured" && wants_avro(spec)) {
+    if (*mode == "structured" && catalog::wants_avro(spec.options)) {
         spec.options.refuse("cloudevents", R"(cannot be "structured" with Avro)", R"(Use "binary".)");
     }
     if (*mode == "binary" && spec.carrier.drops_headers) {

@@ -1,5 +1,6 @@
 // Format `debezium`: what Debezium's PostgreSQL connector sends through Kafka Connect's JSON converter.
 #include "catalog/mask_reach.h"
+#include "catalog/message_options.h"
 #include "format/common.h"
 #include "format/debezium/connect_schema.h"
 #include "format/debezium/constraints.h"
@@ -47,7 +48,7 @@ std::string topic_name(const std::string& prefix, const Shape& shape) {
 }
 
 DecimalMode read_decimal_mode(const Options& options) {
-    const std::string mode = options.keyword("decimal", {"precise", "string", "double"}).value_or("precise");
+    const std::string mode = catalog::decimal_mode(options);
     return mode == "precise" ? DecimalMode::precise
                              : (mode == "string" ? DecimalMode::string : DecimalMode::floating);
 }
@@ -135,9 +136,9 @@ class DebeziumFormat final : public Format {
         : entity_ids_(spec.config.entities_of(spec.publisher)),
           user_(spec),
           needs_(needs_of_events(spec)),
-          avro_(wants_avro(spec)),
-          schemas_(spec.options.boolean("schemas", !avro_)),
-          key_schemas_(schemas_ && !wants_plain_keys(spec)),
+          avro_(catalog::wants_avro(spec.options)),
+          schemas_(catalog::wants_connect_schemas(spec.options)),
+          key_schemas_(schemas_ && !catalog::wants_plain_keys(spec.options)),
           decimals_(read_decimal_mode(spec.options)),
           topics_(spec.carrier.topics),
           masks_(catalog::masks_in_force(spec.config, spec.publisher)),

@@ -1,4 +1,5 @@
 // Format `document`: one message per changed root, holding its whole tree as it is now.
+#include "catalog/message_options.h"
 #include "core/json.h"
 #include "core/membership/steps.h"
 #include "format/change_list.h"
@@ -65,7 +66,7 @@ class DocumentFormat final : public Format {
   public:
     explicit DocumentFormat(const Spec& spec)
         : publisher_(spec.publisher),
-          envelope_(spec.options.boolean("envelope", true)),
+          envelope_(catalog::wants_envelope(spec.options)),
           user_(spec),
           changes_(spec, envelope_),
           largest_message_(spec.carrier.largest_message),

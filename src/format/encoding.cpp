@@ -3,6 +3,7 @@
 #include <map>
 #include <unordered_map>
 
+#include "catalog/message_options.h"
 #include "core/json.h"
 #include "core/json_parts.h"
 #include "core/membership/key_text.h"
@@ -184,18 +185,10 @@ void require_kafka(const Spec& spec, std::string_view option, std::string_view v
 
 }  // namespace
 
-bool wants_avro(const Spec& spec) {
-    return spec.options.keyword("encoding", {"json", "avro"}) == "avro";
-}
-
-bool wants_plain_keys(const Spec& spec) {
-    return spec.options.keyword("key", {"json", "plain"}) == "plain";
-}
-
 std::unique_ptr<Format> with_encoding(const Spec& spec, std::unique_ptr<Format> format) {
     const catalog::FormatTraits traits = spec.publisher.traits();
     const std::string for_format = concat(" for format ", in_quotes(spec.publisher.format));
-    if (wants_plain_keys(spec)) {
+    if (catalog::wants_plain_keys(spec.options)) {
         require_kafka(spec, "key", "plain");
         if (traits.subject == catalog::FormatTraits::Subject::membership) {
             spec.options.refuse("key", R"(cannot be "plain")" + for_format,
@@ -203,7 +196,7 @@ std::unique_ptr<Format> with_encoding(const Spec& spec, std::unique_ptr<Format> 
         }
         format = std::make_unique<PlainKeys>(std::move(format));
     }
-    if (wants_avro(spec)) {
+    if (catalog::wants_avro(spec.options)) {
         require_kafka(spec, "encoding", "avro");
         if (!traits.typed) {
             spec.options.refuse("encoding", R"(cannot be "avro")" + for_format,
@@ -212,7 +205,7 @@ std::unique_ptr<Format> with_encoding(const Spec& spec, std::unique_ptr<Format> 
         format = std::make_unique<Avro>(spec, std::move(format));
     }
     for (const char* option : {"subject", "register"}) {
-        if (spec.options.has(option) && !wants_avro(spec)) {
+        if (spec.options.has(option) && !catalog::wants_avro(spec.options)) {
             spec.options.refuse(option, "has no effect without Avro", R"(Set "encoding" to "avro".)");
         }
     }

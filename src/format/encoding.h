@@ -5,8 +5,6 @@
 
 namespace mdm::format {
 
-bool wants_avro(const Spec& spec);
-bool wants_plain_keys(const Spec& spec);
 // Returns `format` itself where the publisher wants neither.
 std::unique_ptr<Format> with_encoding(const Spec& spec, std::unique_ptr<Format> format);
 

@@ -73,7 +73,8 @@ void add_backfill(int32_t publisher_id, int32_t entity_id, uint32_t relid,
 std::optional<BackfillJob> next_backfill(int32_t publisher_id, int64_t after_id) {
     const pg::Result result = pg::query(
         R"(
-        SELECT id, entity_id, filter, rows_per_second, lsn, last_key, requested_at FROM mdm_events.backfill_job
+        SELECT id, entity_id, filter, rows_per_second, lsn, last_key, requested_at, rows_done
+        FROM mdm_events.backfill_job
         WHERE publisher_id = $1 AND id > $2 AND finished_at IS NULL ORDER BY id LIMIT 1)",
         {publisher_id, after_id});
     if (result.rows.empty()) {
@@ -83,7 +84,7 @@ std::optional<BackfillJob> next_backfill(int32_t publisher_id, int64_t after_id)
     return BackfillJob{row.integer(0), static_cast<int32_t>(row.integer(1)),
                        row.text(2),    static_cast<int32_t>(row.integer(3)),
                        row.lsn(4),     row.text(5),
-                       row.time(6)};
+                       row.time(6),    row.integer(7)};
 }
 
 bool has_begun_a_backfill(int32_t publisher_id) {
@@ -92,15 +93,16 @@ bool has_begun_a_backfill(int32_t publisher_id) {
                .processed > 0;
 }
 
-void advance_backfill(int32_t publisher_id, int64_t id, std::string_view last_key, int64_t rows,
-                      bool finished) {
-    pg::query(R"(
+void advance_backfill(int32_t publisher_id, const BackfillPage& page) {
+    pg::query(
+        R"(
         UPDATE mdm_events.backfill_job
-        SET last_key = $3, rows_done = rows_done + $4, started_at = coalesce(started_at, now()),
+        SET last_key = $3, rows_done = coalesce($6, rows_done) + $4, started_at = coalesce(started_at, now()),
             finished_at = CASE WHEN $5 THEN clock_timestamp() END
-        WHERE publisher_id = $1 AND id = $2 AND finished_at IS NULL AND (last_key <> $3 OR $5))",
-              {publisher_id, id, pg::Bytes{last_key}, rows, finished});
-    if (!finished) {
+        WHERE publisher_id = $1 AND id = $2 AND finished_at IS NULL
+          AND coalesce(rows_done <= $6, last_key <> $3 OR $5))",
+        {publisher_id, page.job_id, pg::Bytes{page.last_key}, page.rows, page.finished, page.rows_before});
+    if (!page.finished) {
         return;
     }
     // Only a backfill of every row that was asked for after the publisher turned stale puts that right.
@@ -109,7 +111,7 @@ void advance_backfill(int32_t publisher_id, int64_t id, std::string_view last_ke
         WHERE s.publisher_id = $1 AND j.id = $2 AND j.filter IS NULL AND j.requested_at >= s.since
           AND NOT EXISTS (SELECT FROM mdm_events.backfill_job
                           WHERE publisher_id = $1 AND filter IS NULL AND finished_at IS NULL))",
-              {publisher_id, id});
+              {publisher_id, page.job_id});
     pg::query(R"(
         DELETE FROM mdm_events.backfill_job
         WHERE id IN (SELECT id FROM (SELECT id, finished_at, row_number() OVER (ORDER BY id DESC) AS age_rank

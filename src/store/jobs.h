@@ -32,6 +32,15 @@ struct BackfillJob {
     uint64_t lsn = 0;
     std::string last_key;
     Instant requested_at;
+    int64_t rows_done = 0;
+};
+
+struct BackfillPage {
+    int64_t job_id = 0;
+    std::string last_key;
+    int64_t rows = 0;
+    bool finished = false;
+    std::optional<int64_t> rows_before;  // those of the job's earlier pages. A token of release 1.0 lacks it
 };
 
 void add_backfill(int32_t publisher_id, int32_t entity_id, uint32_t relid,
@@ -39,10 +48,8 @@ void add_backfill(int32_t publisher_id, int32_t entity_id, uint32_t relid,
 // The first unfinished one after this id.
 std::optional<BackfillJob> next_backfill(int32_t publisher_id, int64_t after_id);
 bool has_begun_a_backfill(int32_t publisher_id);
-// Records a page, unless that very page was the last to be recorded. The last page also removes old finished
-// jobs.
-void advance_backfill(int32_t publisher_id, int64_t id, std::string_view last_key, int64_t rows,
-                      bool finished);
+// Records a page, unless the job is past it. The last page also removes old finished jobs.
+void advance_backfill(int32_t publisher_id, const BackfillPage& page);
 
 void mark_stale(int32_t publisher_id, std::string_view reason);
 

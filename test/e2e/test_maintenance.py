@@ -209,6 +209,7 @@ def test_what_would_lose_events_is_refused(paused):
         "ALTER TABLE mdm_events.stream ADD created_at timestamptz NOT NULL DEFAULT now()",
         "ALTER TABLE mdm_events.stream RENAME lsn TO position",
         "ALTER TABLE mdm_events.started_handler RENAME TO other",
+        "ALTER INDEX mdm_events.watched RENAME TO other",
         "ALTER TABLE mdm_events.started_handler SET SCHEMA public",
         "ALTER SCHEMA mdm_events RENAME TO other",
         "TRUNCATE item, mdm_events.chunk",

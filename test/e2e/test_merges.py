@@ -368,3 +368,38 @@ def test_proposals_keep_to_their_kind_of_master(db):
     assert findings(db, "the proposal table same changed")
     db.execute("SELECT mdm_events.backfill('share')")
     assert matched() == ["m-1", "m-2"]
+
+
+@pytest.mark.parametrize(
+    "removal",
+    ["DROP TABLE r", "ALTER TABLE r DROP m CASCADE", "SELECT mdm_events.undefine_membership('r', 'm')"],
+)
+def test_history_outlasts_the_membership(db, removal):
+    db.script(TABLES)
+    db.script(f"SELECT mdm_events.undefine_entity('m'); BEGIN; {merge(1, 2, 'MANUAL')} COMMIT")
+    db.script(removal)
+    db.script("""
+        CREATE TABLE other (id int PRIMARY KEY, m int);
+        SELECT mdm_events.define_membership('other', 'm', via => '{m}')""")
+    assert resolve(db, 1) == [2]
+
+
+def test_another_mapping_of_proposals_asks_for_a_backfill(db):
+    db.script(f"""{TABLES}
+        CREATE TABLE p (id int PRIMARY KEY, record_id int REFERENCES r, related_record_id int REFERENCES r, no bool);
+        SELECT mdm_events.define_proposals('p', 'r');
+        {HANDLER} SELECT mdm_events.watch('h', 'p'); {SHARE}
+        INSERT INTO p VALUES (1, 10, 20, true);
+        SELECT mdm_events.flush();
+        SELECT mdm_events.define_proposals('p', 'r')""")
+    assert not findings(db, "backfill")
+    db.execute("""SELECT mdm_events.define_proposals('p', 'r', columns => '{"is_rejected": "no"}')""")
+    assert findings(db, '"share".*backfill')
+
+
+def test_another_kind_of_id_asks_for_a_repair(db):
+    db.script(f"{TABLES} {HANDLER} {SHARE} UPDATE r SET m = 2; SELECT mdm_events.flush()")
+    db.execute("""SELECT mdm_events.alter_publisher('share', options => '{"id": "typed"}')""")
+    assert not findings(db, "backfill|rows that are gone")
+    db.execute("""SELECT mdm_events.alter_publisher('share', options => '{"id": "key"}')""")
+    assert findings(db, "rows that are gone")

@@ -9,6 +9,8 @@ from confluent_kafka.admin import AdminClient, AlterConfigOpType, ConfigEntry, C
 
 from harness import wait_until
 from sink_support import AWKWARD, create_sink, insert, need_real, publish, wait_for_error
+from streams import findings
+from trees import call
 
 COMPACT = {"cleanup.policy": "compact"}
 
@@ -95,7 +97,7 @@ def test_other_keys_on_the_same_topic_are_warned_of(db, kafka, out):
     insert(db, 1, 1)
     db.flush()
     db.execute("""SELECT mdm_events.alter_publisher('items', options => '{"key": "plain"}')""")
-    assert any("other keys to the same topic" in notice for notice in db.notices)
+    assert any("other keys to the same target" in notice for notice in db.notices)
     assert db.value("SELECT count(*) FROM mdm_events.diagnose() WHERE problem ~ 'backfill: its encoding, key'") == 1
 
 
@@ -226,3 +228,21 @@ def test_what_cannot_work_is_refused(db, arguments, options, words):
     create_sink(db, "http", {"url": "http://127.0.0.1:1"}, name="web")
     with pytest.raises(psycopg.Error, match=words):
         publish(db, options=options, **arguments)
+
+
+@pytest.mark.parametrize(
+    ("format_name", "options", "asks_for"),
+    [
+        ("debezium", {"schemas": True}, None),
+        ("debezium", {"schemas": False}, "rows that are gone"),
+        ("debezium", {"decimal": "string"}, "rows that are gone"),
+        ("event", {"cloudevents": "structured"}, "backfill"),
+    ],
+)
+def test_an_option_that_respells_messages_is_diagnosed(db, format_name, options, asks_for):
+    db.script("CREATE TABLE priced (id numeric(5, 1) PRIMARY KEY); SELECT mdm_events.create_handler('prices')")
+    call(db, "watch", "prices", "priced")
+    call(db, "create_publisher", "out", "prices", format=format_name)
+    db.script("INSERT INTO priced VALUES (1); SELECT mdm_events.flush()")
+    call(db, "alter_publisher", "out", options=options)
+    assert findings(db, asks_for) if asks_for else not findings(db, "backfill|rows that are gone")

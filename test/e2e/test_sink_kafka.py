@@ -113,6 +113,7 @@ def test_message_over_the_producers_limit(db, kafka, exactly_once):
     assert sorted(event["key"]["id"] for event in events(kafka, topic)) == [1, 4]
     letters = dead_letters(db)
     assert sorted(letters) == [2, 3]
+    assert db.value("SELECT last_error FROM mdm_events.status") in letters.values()
     assert re.search(r"1500\d{3} bytes.*limit of 1000000 bytes", letters[2])
     assert re.search(r"1200\d{3} bytes.*limit of 1000000 bytes", letters[3])
 
@@ -236,6 +237,21 @@ def test_exactly_once_when_kafka_has_committed_and_the_cursor_has_not(db, kafka)
     insert(db, 11, 12)
     db.flush()
     assert sorted(event["key"]["id"] for event in events(kafka, topic)) == list(range(1, 13))
+
+
+def test_exactly_once_backfill_does_not_go_back_to_its_last_message(db, kafka):
+    """Pages that give no message leave the broker with an earlier page's token."""
+    need_real(kafka)
+    topic = kafka.topic()
+    publish_to(db, kafka, topic, options={"exactly_once": True})
+    insert(db, 1, 100)
+    db.flush()
+    db.execute("SELECT mdm_events.backfill('items', filter => 'id + n = 1', rows_per_second => 50)")
+    db.wait_for("SELECT rows_done >= 15 FROM mdm_events.backfills")
+    db.execute(f"SELECT pg_terminate_backend(pid, 10000) {DELIVERY_WORKERS}")
+    db.flush()
+    assert db.value("SELECT rows_done FROM mdm_events.backfills") == 100
+    assert [event["key"] for event in events(kafka, topic) if event["meta"].get("backfill")] == [{"id": 1}]
 
 
 def test_outage_and_secure_listeners(make_cluster, make_kafka):

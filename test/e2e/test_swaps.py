@@ -285,3 +285,17 @@ def test_lost_events_are_counted(db, statement):
     wait_for_status(db, pending_events=3)
     db.execute(statement)
     assert 'publisher "p" is dropped with 3 undelivered events' in db.notices
+
+
+def test_unwatching_a_watched_table_that_has_a_dropped_ones_name(db):
+    db.script("""
+        CREATE TABLE t (id int PRIMARY KEY);
+        CREATE TABLE new_t (id int PRIMARY KEY);
+        SELECT mdm_events.create_handler('both');
+        SELECT mdm_events.watch('both', 't'), mdm_events.watch('both', 'new_t');
+        DROP TABLE t;
+        ALTER TABLE new_t RENAME TO t""")
+    assert findings(db, "not captured") == []
+    db.execute("SELECT mdm_events.unwatch('both', 't')")
+    assert db.rows("SELECT * FROM mdm_events.watches WHERE handler = 'both'") == []
+    assert findings(db, "not captured") == []

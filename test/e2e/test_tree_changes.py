@@ -229,3 +229,12 @@ def test_interrupted_detach_shows_until_its_documents_are_sent_again(db):
             assert "canceling statement" in str(detach.exception())
     db.execute(db.value("SELECT fix FROM mdm_events.diagnose() WHERE problem ~ 'payment_1 is being detached'"))
     assert db.value("SELECT count(*) FROM mdm_events.diagnose() WHERE fix ~ 'backfill'") > 0
+
+
+@pytest.mark.parametrize("under", ["", "top"])
+def test_a_node_is_removed_under_the_name_that_it_was_added_under(db, under):
+    db.script("CREATE TABLE top (id int PRIMARY KEY); CREATE TABLE leaf (id int PRIMARY KEY, top int REFERENCES top)")
+    publish(db, root("top"))
+    call(db, "add_child", "docs", "leaf", under=under)
+    call(db, "remove_child", "docs", "leaf", under=under, if_exists=True)
+    assert "leaf" not in call(db, "describe", "docs")

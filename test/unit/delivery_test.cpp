@@ -95,6 +95,8 @@ TEST(Token, KeepsItsLayout) {
     const std::string page = from_hex("010200000501016b09");
     EXPECT_EQ(token_of(BackfillPart{9, "k", 5, true}, 1), page);
     EXPECT_EQ(token_of(part_of(page, 1).value(), 1), page);
+    const std::string later = token_of(BackfillPart{9, "k", 5, true, 20}, 1);
+    EXPECT_EQ(std::get<BackfillPart>(part_of(later, 1).value()).rows_before, 20);
     EXPECT_FALSE(part_of(page, 2));
     EXPECT_FALSE(part_of("", 0));
 }
@@ -125,6 +127,19 @@ TEST_P(Story, AnOutageGivesUpOnlyWhatItHasHeldUpForLongEnough) {
     EXPECT_EQ(arrived(), (std::vector{2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12}));
     ASSERT_EQ(world.tables.letters.size(), 1);
     EXPECT_EQ(world.tables.letters.begin()->second.attempts, 11);
+}
+
+TEST_P(Story, APeerThatHangsUpAfterTheLastTryHasStillTakenIt) {
+    world.settings.max_retry_timeout = 10s;
+    world.settings.retry_delay = 1min;
+    world.weather = Weather::failing;
+    world.commit({1});
+    world.run_for(5s);
+    world.weather = Weather::fair;
+    world.hangs_up = true;
+    world.run_until_idle();
+    EXPECT_EQ(arrived(), std::vector{1});
+    EXPECT_TRUE(world.tables.letters.empty());
 }
 
 TEST_P(Story, TheTimeoutRunsOnWhenWorkersTakeTurns) {

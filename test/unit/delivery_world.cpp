@@ -47,6 +47,10 @@ class ScriptedSink final : public sink::NetworkSink {
             for (int answers = world_.pick(1, 12); answers > 0 && !wire_.empty() && answer_oldest();
                  --answers) {
             }
+            if (wire_.empty() && (world_.hangs_up || world_.chance(world_.mishaps))) {
+                world_.note_failure();
+                ledger().fail(passing_error);
+            }
         }
     }
 
@@ -510,11 +514,15 @@ std::optional<store::BackfillJob> World::next_backfill(int64_t after_id) {
     return found == tables.jobs.end() ? std::nullopt : std::optional(found->second);
 }
 
-void World::advance_backfill(int64_t id, std::string_view last_key, int64_t /*rows*/, bool finished) {
-    if (finished) {
-        tables.jobs.erase(id);
-    } else if (tables.jobs.contains(id)) {
-        tables.jobs[id].last_key = last_key;
+void World::advance_backfill(const store::BackfillPage& page) {
+    const auto job = tables.jobs.find(page.job_id);
+    if (job == tables.jobs.end() || job->second.rows_done > page.rows_before.value()) {
+        return;
+    }
+    job->second.last_key = page.last_key;
+    job->second.rows_done = *page.rows_before + page.rows;
+    if (page.finished) {
+        tables.jobs.erase(job);
     }
 }
 

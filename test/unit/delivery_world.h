@@ -83,7 +83,8 @@ class World final : public Clock, public Session, public Stages, public Store, p
     SendWindow window;
     std::map<int, Poison> poisons;  // by value, or for documents by key
     Weather weather = Weather::fair;
-    double mishaps = 0;  // the chance that a request, a commit or a write to the cursor fails
+    bool hangs_up = false;  // the peer, right after its last answer
+    double mishaps = 0;     // the chance that a request, a commit or a write to the cursor fails
 
     bool chance(double probability) { return jitter() < probability; }
     int pick(int least, int most) { return std::uniform_int_distribution(least, most)(random_); }
@@ -176,7 +177,7 @@ class World final : public Clock, public Session, public Stages, public Store, p
     std::optional<store::DeferredPart> next_deferred(const std::vector<int64_t>& under_way) override;
     void remove_deferred(int64_t id) override { tables.deferred.erase(id); }
     std::optional<store::BackfillJob> next_backfill(int64_t after_id) override;
-    void advance_backfill(int64_t id, std::string_view last_key, int64_t rows, bool finished) override;
+    void advance_backfill(const store::BackfillPage& page) override;
     store::Reading read_events(Position after) override;
     bool is_deliverable(const Transaction& transaction) override;
     uint64_t wal_end() const override { return lsn_ + 1; }

@@ -5,6 +5,7 @@
 #include "api/master_data/master_rows.h"
 #include "api/reconfiguration.h"
 #include "api/row_change.h"
+#include "api/staleness.h"
 #include "catalog/load.h"
 #include "catalog/master_data.h"
 #include "core/columns.h"
@@ -158,7 +159,7 @@ void finish_definition(Reconfiguration& change, int32_t id) {
         if (config->covers(publisher, id)) {
             mark_reshaped(publisher, reason);
             // An Avro key's schema is named after its entity.
-            if ((loses_keys || (old.name != entity.name && key_encoding(publisher) == "avro")) &&
+            if ((loses_keys || (old.name != entity.name && has_avro_keys(publisher))) &&
                 (publisher.root_id == id || config->keys_depend_on(publisher, id))) {
                 store::ask_for_repair(publisher_id, reason);
             }

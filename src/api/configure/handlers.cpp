@@ -7,6 +7,7 @@
 #include "api/publications.h"
 #include "api/reconfiguration.h"
 #include "api/row_change.h"
+#include "api/staleness.h"
 #include "api/table_names.h"
 #include "pg/text.h"
 #include "store/repairs.h"
@@ -154,11 +155,15 @@ void unwatch(const Call& call) {
     const Oid relid = call.table("source");
     Reconfiguration change;
     const catalog::Handler* handler = handler_to_change(call, change.before(), "handler");
-    if (handler == nullptr || forget_dropped_namesake(handler->id, relid)) {
+    if (handler == nullptr) {
         return;
     }
+    const bool had_namesake = forget_dropped_namesake(handler->id, relid);
     const catalog::Entity* entity = change.before().find_entity(relid);
     if (entity == nullptr || handler->watch(entity->id) == nullptr) {
+        if (had_namesake) {
+            return;
+        }
         const std::string problem =
             concat(titled("handler", handler->name), " does not watch ", pg::relation_name(relid));
         if (!call.flag("if_exists")) {

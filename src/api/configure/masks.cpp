@@ -3,6 +3,7 @@
 #include "api/capturable.h"
 #include "api/entity_rows.h"
 #include "api/reconfiguration.h"
+#include "api/staleness.h"
 #include "catalog/load.h"
 #include "catalog/mask_reach.h"
 #include "pg/text.h"

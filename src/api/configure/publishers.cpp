@@ -5,6 +5,7 @@
 #include "api/lost_events.h"
 #include "api/reconfiguration.h"
 #include "api/row_change.h"
+#include "api/staleness.h"
 #include "api/table_names.h"
 #include "api/view_tables.h"
 #include "catalog/load.h"
@@ -156,27 +157,6 @@ bool reshaped(const Publisher& now, const Publisher& old) {
            now.include_when.text != old.include_when.text;
 }
 
-Options options_of(const Publisher& publisher) {
-    return {publisher.options, titled("publisher", publisher.name)};
-}
-
-void note_new_encoding(const Publisher& now, const Publisher& old) {
-    const auto value_encoding = [](const Options& options) {
-        return std::pair(options.keyword("encoding", {"json", "avro"}) == "avro",
-                         options.boolean("envelope", true));
-    };
-    const bool rekeyed = key_encoding(now) != key_encoding(old);
-    if ((rekeyed || value_encoding(options_of(now)) != value_encoding(options_of(old))) &&
-        mark_reshaped(old, "its encoding, key or envelope changed") && rekeyed && now.target == old.target &&
-        now.sink == old.sink) {
-        store::ask_for_repair(now.id, "its encoding or key changed");
-        pg::report(
-            WARNING, concat(titled("publisher", now.name), " now sends other keys to the same topic"),
-            "Give it a new target, and backfill it.",
-            "A new key may go to another partition, and does not replace or delete the old one's messages.");
-    }
-}
-
 void alter_publisher(const Call& call) {
     call.allow_reset({"filter", "columns", "old_columns", "meta_columns", "include_when", "processor",
                       "max_retry_timeout", "retry_delay", "options"});
@@ -220,7 +200,7 @@ void alter_publisher(const Call& call) {
     if (reshaped(catalog::current_config()->publishers.at(old->id), *old)) {
         mark_reshaped(*old, "its format, columns or include_when changed");
     }
-    note_new_encoding(catalog::current_config()->publishers.at(old->id), *old);
+    note_new_spelling(*catalog::current_config(), catalog::current_config()->publishers.at(old->id), *old);
     if (catalog::current_config()->publishers.at(old->id).include_when.text != old->include_when.text) {
         pg::query("UPDATE mdm_events.stale SET retract = true WHERE publisher_id = $1", {old->id});
     }

@@ -7,6 +7,7 @@
 #include "api/kept_masks.h"
 #include "api/reconfiguration.h"
 #include "api/row_change.h"
+#include "api/staleness.h"
 #include "catalog/load.h"
 #include "pg/text.h"
 
@@ -39,9 +40,16 @@ std::string path_of(const Publisher& publisher, const catalog::Node& node) {
     return above.empty() ? node.name : concat(above, ".", node.name);
 }
 
+// People often start a path with the root's own name, so that will do where it names no other node.
 const catalog::Node* find_node(const Publisher& publisher, std::string_view path) {
-    const auto found = std::ranges::find_if(
-        publisher.nodes, [&](const catalog::Node& node) { return path_of(publisher, node) == path; });
+    const auto path_to = [&](const catalog::Node& node) { return path_of(publisher, node); };
+    const auto from_root = [&](const catalog::Node& node) {
+        return concat(publisher.nodes[0].name, node.parent < 0 ? "" : ".", path_to(node));
+    };
+    auto found = std::ranges::find(publisher.nodes, path, path_to);
+    if (found == publisher.nodes.end() && publisher.root_id != 0) {
+        found = std::ranges::find(publisher.nodes, path, from_root);
+    }
     return found == publisher.nodes.end() ? nullptr : &*found;
 }
 
@@ -76,16 +84,7 @@ Parent find_parent(const Config& config, const Publisher& publisher, const std::
                     concat("the root of ", titled("publisher", publisher.name), " is a view"),
                     "Add the table to the view, with CREATE OR REPLACE VIEW.");
     }
-    const catalog::Node* node = find_node(publisher, under);
-    if (node == nullptr && publisher.root_id != 0) {
-        // People often start the path with the root's own name.
-        const std::string& root = publisher.nodes[0].name;
-        if (under == root || under.starts_with(root + ".")) {
-            node =
-                find_node(publisher, std::string_view(under).substr(std::min(under.size(), root.size() + 1)));
-        }
-    }
-    if (node != nullptr) {
+    if (const catalog::Node* node = find_node(publisher, under)) {
         return {node, &config.entity(node->entity_id), path_of(publisher, *node)};
     }
     if (publisher.root_id != 0) {
@@ -269,8 +268,8 @@ void remove_node(const Call& call, NodeKind kind) {
     if (publisher == nullptr) {
         return;
     }
-    const std::string path =
-        call.has("under") ? concat(call.text("under"), ".", call.text("name")) : call.text("name");
+    const std::string under = call.optional_text("under").value_or("");
+    const std::string path = concat(under, under.empty() ? "" : ".", call.text("name"));
     const catalog::Node* node = find_node(*publisher, path);
     const bool exists = node != nullptr && node->parent >= 0;
     const std::string what = concat(titled("node", path), " of ", titled("publisher", publisher->name));

@@ -3,7 +3,7 @@
 #include "api/ddl/notes.h"
 #include "api/entity_rows.h"
 #include "api/kept_masks.h"
-#include "api/reconfiguration.h"
+#include "api/staleness.h"
 #include "catalog/master_data.h"
 #include "expr/filter.h"
 #include "pg/extension.h"

@@ -138,8 +138,9 @@ void check_command(const RenameStmt& statement) {
                     std::string(leave_out));
     }
     const bool column = statement.renameType == OBJECT_COLUMN;
-    if (const Oid relid = own_table(statement.relation);
-        OidIsValid(relid) && (column || statement.renameType == OBJECT_TABLE)) {
+    // ALTER INDEX renames a table too.
+    const bool table = statement.renameType == OBJECT_TABLE || statement.renameType == OBJECT_INDEX;
+    if (const Oid relid = own_table(statement.relation); OidIsValid(relid) && (column || table)) {
         refuse_to(column ? "change the columns of" : "rename", relid, leave_out);
     }
 }

@@ -1,7 +1,7 @@
 // Changes to the rows that migrations of different tables share, which are put off until commit.
 #include "api/ddl/notes.h"
 #include "api/entity_rows.h"
-#include "api/reconfiguration.h"
+#include "api/staleness.h"
 #include "catalog/load.h"
 #include "pg/at_commit.h"
 #include "pg/extension.h"

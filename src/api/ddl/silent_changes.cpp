@@ -5,7 +5,7 @@
 #include "api/capturable.h"
 #include "api/column_names.h"
 #include "api/ddl/notes.h"
-#include "api/reconfiguration.h"
+#include "api/staleness.h"
 #include "catalog/load.h"
 #include "catalog/started.h"
 #include "catalog/subscriptions.h"

@@ -51,11 +51,6 @@ void define_membership(const Call& call) {
 void undefine_membership(const Call& call) {
     Definition definition(call, "membership of", call.table("record"), {master}, call.table("master"));
     if (definition.begin_undefine()) {
-        // The merge history goes by the master's entity, which would otherwise be removed as unused.
-        pg::query(R"(
-            UPDATE mdm_events.entity e SET defined = true WHERE source = $1 AND NOT defined
-            AND EXISTS (SELECT FROM mdm_events.merge_history WHERE master_id = e.id))",
-                  {call.table("master")});
         definition.finish();
     }
 }

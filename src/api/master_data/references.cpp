@@ -5,6 +5,7 @@
 #include "api/access.h"
 #include "api/entity_rows.h"
 #include "api/joins.h"
+#include "api/staleness.h"
 #include "assemble/comparison.h"
 #include "catalog/load.h"
 #include "pg/text.h"
@@ -206,21 +207,27 @@ void Definition::remove() {
 }
 
 void Definition::finish() {
-    std::vector<const catalog::Publisher*> affected;
+    std::vector<const catalog::Publisher*> covering;
     for (const auto& [id, publisher] : before().publishers) {
         const bool covers = std::ranges::any_of(before().entities_of(publisher), [&](int32_t entity_id) {
             return before().entity(entity_id).relid == (OidIsValid(target_) ? target_ : source_);
         });
         if (covers) {
             change_.touch_publisher(id);
-        }
-        if (covers && (publisher.publishes_membership() || publisher.publishes_objects())) {
-            affected.push_back(&publisher);
+            covering.push_back(&publisher);
         }
     }
     change_.finish();
-    if (describe(before(), source_) != describe(*catalog::current_config(), source_)) {
-        for (const catalog::Publisher* publisher : affected) {
+    const catalog::ConfigPtr now = catalog::current_config();
+    const bool relinked = describe(before(), source_) != describe(*now, source_);
+    // define_proposals also names the entity, and maps its columns.
+    const catalog::Entity* old = before().find_entity(source_);
+    const catalog::Entity* entity = now->find_entity(source_);
+    const bool redefined =
+        old != nullptr && entity != nullptr && (old->name != entity->name || old->options != entity->options);
+    for (const catalog::Publisher* publisher : covering) {
+        if (redefined ||
+            (relinked && (publisher->publishes_membership() || publisher->publishes_objects()))) {
             mark_reshaped(*publisher, concat("the ", title_, " changed"));
         }
     }

@@ -1,4 +1,5 @@
 // Format `reltio`: the current state of masters, relations, interactions, matches and merges, as keyed rows.
+#include "catalog/message_options.h"
 #include "core/json.h"
 #include "format/common.h"
 #include "format/master_data_checks.h"
@@ -132,7 +133,7 @@ class ReltioFormat final : public Format {
   public:
     explicit ReltioFormat(const Spec& spec)
         : tree_(spec.config, spec.publisher),
-          structures_(spec.config, tree_, spec.options.keyword("id", {"typed", "key"}) != "key"),
+          structures_(spec.config, tree_, catalog::wants_typed_ids(spec.options)),
           attributes_(tree_.attributes),
           prefix_(spec.carrier.tables ? "" : spec.publisher.target + ".") {
         payload_.tombstones = true;

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "sink/net/names.h"
+
 namespace mdm::sink::http {
 
 void initialise_curl() {
@@ -54,6 +56,11 @@ void add_headers(CURL* handle, HeaderList& list, const Headers& headers) {
 void set_body(CURL* handle, const std::string& body) {
     set_option(handle, CURLOPT_POSTFIELDSIZE_LARGE, static_cast<curl_off_t>(body.size()));
     set_option(handle, CURLOPT_POSTFIELDS, body.data());
+}
+
+std::string failure_text(CURLcode result, std::string_view error_buffer) {
+    const bool has_timings = result == CURLE_OPERATION_TIMEDOUT || result == CURLE_COULDNT_CONNECT;
+    return printable(has_timings || error_buffer.empty() ? curl_easy_strerror(result) : error_buffer);
 }
 
 }  // namespace mdm::sink::http

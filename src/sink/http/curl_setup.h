@@ -29,4 +29,8 @@ EasyHandle new_request(const std::string& url, const std::string& ca_path, Durat
 void add_headers(CURL* handle, HeaderList& list, const Headers& headers);
 void set_body(CURL* handle, const std::string& body);
 
+// Why a request failed, from libcurl's result and its error buffer. It leaves out timings, which would make
+// each repeat of an error look new, and be logged again.
+std::string failure_text(CURLcode result, std::string_view error_buffer);
+
 }  // namespace mdm::sink::http

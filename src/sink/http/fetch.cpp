@@ -3,7 +3,6 @@
 #include <array>
 
 #include "sink/http/curl_setup.h"
-#include "sink/net/names.h"
 
 namespace mdm::sink::http {
 namespace {
@@ -49,16 +48,13 @@ Reply fetch(const Request& request, std::string_view what) {
     if (download.too_long) {
         throw Error(sqlstate::io_error, concat(what, " sent a reply of over 1 MB"));
     }
-    // libcurl's timings would make each repeat of an error look new, and be logged again.
     if (result == CURLE_OPERATION_TIMEDOUT) {
         throw Error(sqlstate::io_error, concat(what, " did not answer within ",
                                                request.timeout / std::chrono::milliseconds(1), " ms"));
     }
     if (result != CURLE_OK) {
-        const bool plain = error.front() == '\0' || result == CURLE_COULDNT_CONNECT;
-        throw Error(
-            sqlstate::io_error,
-            concat(what, " did not answer: ", printable(plain ? curl_easy_strerror(result) : error.data())));
+        throw Error(sqlstate::io_error,
+                    concat(what, " did not answer: ", failure_text(result, error.data())));
     }
     Reply reply{.body = std::move(download.body)};
     curl_easy_getinfo(handle.get(), CURLINFO_RESPONSE_CODE, &reply.status);

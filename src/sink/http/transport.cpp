@@ -113,8 +113,7 @@ Answer Transport::finish(CURL* handle, CURLcode result) {
     // A server that turns a request away may close before it has read all of it.
     const bool turned_away = result == CURLE_SEND_ERROR && answer.status >= 400;
     if (result != CURLE_OK && !turned_away) {
-        answer.failure =
-            exchange->error.front() != '\0' ? exchange->error.data() : curl_easy_strerror(result);
+        answer.failure = failure_text(result, exchange->error.data());
     }
     curl_off_t seconds = 0;
     curl_easy_getinfo(handle, CURLINFO_RETRY_AFTER, &seconds);

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 
+#include "catalog/message_options.h"
 #include "core/error.h"
 #include "core/text.h"
 #include "sink/net/checks.h"
@@ -13,7 +14,8 @@ namespace {
 
 constexpr size_t most_fixed_header_bytes = 16384;
 constexpr auto own_header_names = std::to_array<std::string_view>(
-    {"id", "event_type", "entity", "correlation_id", "version", "sequence", "merged_into"});
+    {"id", "event_type", "entity", "correlation_id", "version", "sequence", "merged_into", "SERIALIZER",
+     "EVENT_TYPE", "MESSAGE_TS0", "X-Correlation-ID"});
 
 std::string_view objection_to_header(const Options& options, std::string_view name, std::string_view value) {
     const bool of_cloudevents = name.starts_with("ce_") || name == "content-type";
@@ -33,9 +35,9 @@ std::string_view objection_to_header(const Options& options, std::string_view na
 }
 
 void read_headers(const Options& options, Publishing& publishing) {
-    if (!options.json("headers").value_or("").starts_with('{')) {
+    if (!catalog::has_fixed_headers(options)) {
         try {
-            publishing.own_headers = options.boolean("headers", true);
+            publishing.own_headers = catalog::wants_own_headers(options);
         } catch (const Error&) {
             // Its message would leave out that an object will do.
             options.refuse("headers", "must be true, false or an object of fixed headers");

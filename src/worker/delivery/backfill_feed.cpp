@@ -85,9 +85,11 @@ Work BackfillFeed::release() {
     const assemble::Page& page = held.page;
     store::BackfillJob& job = job_.value();
     job.last_key = page.rows_read == 0 ? job.last_key : page.last_key;
+    const auto rows = static_cast<int64_t>(page.rows_read);
     // Each later page gets the whole of max_retry_timeout, or one outage would make dead letters of a whole
     // table.
-    Work work{.part = BackfillPart{job.id, job.last_key, static_cast<int64_t>(page.rows_read), page.finished},
+    Work work{.part = BackfillPart{job.id, job.last_key, rows, page.finished,
+                                   std::exchange(job.rows_done, job.rows_done + rows)},
               .ready_at = std::exchange(ready_at_, never)};
     work.hold(page.chunk);
     for (const Event& event : page.chunk->events()) {
@@ -105,8 +107,7 @@ Work BackfillFeed::release() {
 }
 
 void BackfillFeed::record(const Part& part) {
-    const auto& page = std::get<BackfillPart>(part);
-    ports_.store.advance_backfill(page.job_id, page.last_key, page.rows, page.finished);
+    ports_.store.advance_backfill(std::get<BackfillPart>(part));
 }
 
 }  // namespace mdm::worker

@@ -118,6 +118,7 @@ void Batch::continue_redriven(store::DeadLetter& letter) const {
 // One that has failed again may be queued anew before the batch is acknowledged, and must not be removed
 // then.
 void Batch::forget_stored_dead_letters() {
+    stored_error_ = last_error();
     for (const store::DeadLetter& letter : dead_letters_) {
         if (letter.id) {
             std::erase(std::get<RedrivePart>(work_.part).ids, *letter.id);

@@ -78,6 +78,10 @@ class Batch {
     // Those that are not stored yet.
     const std::vector<store::DeadLetter>& dead_letters() const { return dead_letters_; }
     void forget_stored_dead_letters();
+    // That of its last dead letter, stored or not.
+    const std::string& last_error() const {
+        return dead_letters_.empty() ? stored_error_ : dead_letters_.back().error;
+    }
     // For on_failure 'stop': ends the batch before the first event that has a dead letter. Returns false if
     // that leaves nothing. Only live events can be cut, and no unit may be in flight.
     bool cut_before_failure();
@@ -110,6 +114,7 @@ class Batch {
     std::array<size_t, 3> counts_{};  // of units, by state
     std::vector<store::DeadLetter> dead_letters_;
     size_t dead_letter_bytes_ = 0;
+    std::string stored_error_;
     int64_t published_ = 0;
 };
 

@@ -44,6 +44,16 @@ class NetworkPipeline final : public Pipeline {
     // closed -> ready, or for a transactional sink closed -> recovering -> ready. A failure closes it.
     enum class Link : uint8_t { closed, recovering, ready };
 
+    // A unit that is in flight by itself, on its last try.
+    struct LoneUnit {
+        Batch* batch = nullptr;  // null for none
+        size_t index = 0;
+
+        bool is_unsettled() const {
+            return batch != nullptr && batch->state(index) != Batch::UnitState::settled;
+        }
+    };
+
     Tick work(bool winding_down, std::vector<sink::Socket>& sockets) override {
         saved_while_winding_down_ = saved_while_winding_down_ && winding_down;
         collect();
@@ -57,7 +67,7 @@ class NetworkPipeline final : public Pipeline {
     void close_sink() override {
         in_flight_.reset();
         link_ = Link::closed;
-        lone_unit_.reset();
+        lone_unit_ = {};
     }
 
     // Sending
@@ -173,7 +183,7 @@ class NetworkPipeline final : public Pipeline {
             return;
         }
         for (auto& [delivery, messages] : outgoing) {
-            lone_unit_ = alone && !messages->list.empty() ? std::optional(delivery.first) : std::nullopt;
+            lone_unit_ = alone && !messages->list.empty() ? LoneUnit{&batch, delivery.first} : LoneUnit();
             in_flight_->send(batch, delivery, std::move(messages), stops_on_failure());
         }
         if (transactional_) {
@@ -210,11 +220,12 @@ class NetworkPipeline final : public Pipeline {
             return;
         }
         const InFlight::News news = in_flight_->poll();
-        const std::optional<size_t> lone_unit = lone_unit_;
+        // A peer can take the lone unit, and fail right after.
+        const LoneUnit lone_unit = lone_unit_.is_unsettled() ? lone_unit_ : LoneUnit();
         if (news.sink != InFlight::SinkState::usable) {
             close_sink();
         } else if (in_flight_->empty()) {
-            lone_unit_.reset();
+            lone_unit_ = {};
         }
         if (news.peer_answered) {
             if (Batch* oldest = oldest_unsettled()) {
@@ -230,8 +241,8 @@ class NetworkPipeline final : public Pipeline {
         const bool failed = news.sink == InFlight::SinkState::failed && !(refused && transactional_);
         if (failed && news.failure.holds) {
             hold(news.failure.error);
-        } else if (failed && lone_unit && !refused) {
-            give_up_lone_unit(*lone_unit, news.failure.error);
+        } else if (failed && lone_unit.batch != nullptr && !refused) {
+            give_up_lone_unit(lone_unit, news.failure.error);
         } else if (failed) {
             fail(news.failure.error, news.failure.retry_after);
         } else if (link_ == Link::recovering || (link_ == Link::ready && !in_flight_->empty())) {
@@ -269,11 +280,12 @@ class NetworkPipeline final : public Pipeline {
         stop_at_failure();
     }
 
-    void give_up_lone_unit(size_t unit, const std::string& error) {
+    void give_up_lone_unit(LoneUnit unit, const std::string& error) {
         show_trouble(error);
-        Batch& batch = *oldest_unsettled();
+        Batch& batch = *unit.batch;
         const bool peer_at_fault = ++batch.holdup().failures_alone >= failures_that_blame_the_peer;
-        give_up({{&batch, peer_at_fault ? Delivery{0, batch.units().size()} : Delivery{unit, 1}}}, error);
+        give_up({{&batch, peer_at_fault ? Delivery{0, batch.units().size()} : Delivery{unit.index, 1}}},
+                error);
     }
 
     void notice_if_stuck() {
@@ -334,11 +346,11 @@ class NetworkPipeline final : public Pipeline {
     SendWindow window_;
     Link link_ = Link::closed;
     Tick open_at_;
-    std::optional<InFlight>
-        in_flight_;  // unless the link is closed; destroyed before the batches that it points to
+    // Empty while the link is closed. It is destroyed before the batches that it points to.
+    std::optional<InFlight> in_flight_;
     bool transactional_ = false;
-    std::string committing_;           // the last token that a sink was given, or that was recovered
-    std::optional<size_t> lone_unit_;  // of the oldest unsettled batch, in flight on its last try
+    std::string committing_;  // the last token that a sink was given, or that was recovered
+    LoneUnit lone_unit_;
     Tick saved_at_;
     bool saved_while_winding_down_ = false;
 };

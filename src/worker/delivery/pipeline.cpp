@@ -273,8 +273,8 @@ Outcome Pipeline::record(size_t count) {
     for (size_t i = 0; i < count; ++i, ++batch) {
         for (const store::DeadLetter& letter : batch->dead_letters()) {
             store.add_dead_letter(letter);
-            last_error = letter.error;
         }
+        last_error = batch->last_error().empty() ? last_error : batch->last_error();
         (*feeds_)[batch->feed()].record(batch->work().part);
         published += batch->published();
         batch->measure_latencies(ports_.clock.time_of_day(), latencies);

@@ -133,7 +133,7 @@ class Store {
     virtual void remove_deferred(int64_t id) = 0;
 
     virtual std::optional<store::BackfillJob> next_backfill(int64_t after_id) = 0;
-    virtual void advance_backfill(int64_t id, std::string_view last_key, int64_t rows, bool finished) = 0;
+    virtual void advance_backfill(const store::BackfillPage& page) = 0;
 
     virtual store::Reading read_events(Position after) = 0;
     // Whether every snapshot from now on sees the transaction, and a failover would keep it.

@@ -199,9 +199,7 @@ class PublisherStore final : public Store {
     std::optional<store::BackfillJob> next_backfill(int64_t after_id) override {
         return store::next_backfill(id_, after_id);
     }
-    void advance_backfill(int64_t id, std::string_view last_key, int64_t rows, bool finished) override {
-        store::advance_backfill(id_, id, last_key, rows, finished);
-    }
+    void advance_backfill(const store::BackfillPage& page) override { store::advance_backfill(id_, page); }
 
     store::Reading read_events(Position after) override {
         constexpr size_t memory_per_read = 1 << 20;

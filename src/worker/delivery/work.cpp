@@ -17,8 +17,12 @@ struct ToFields {
     TokenFields operator()(const LivePart& part) const { return {.position = part.to}; }
     TokenFields operator()(const DeferredPart& part) const { return {.ids = {part.id}}; }
     TokenFields operator()(const BackfillPart& part) const {
-        return {
+        TokenFields fields{
             .rows = part.rows, .finished = part.finished, .last_key = part.last_key, .ids = {part.job_id}};
+        if (part.rows_before) {
+            fields.ids.push_back(*part.rows_before);
+        }
+        return fields;
     }
     TokenFields operator()(const RedrivePart& part) const { return {.ids = part.ids}; }
 };
@@ -60,7 +64,8 @@ std::optional<Part> part_of(std::string_view token, int32_t epoch) {
         case FeedKind::deferred:
             return DeferredPart{fields.ids.at(0)};
         case FeedKind::backfill:
-            return BackfillPart{fields.ids.at(0), fields.last_key, fields.rows, fields.finished};
+            return BackfillPart{fields.ids.at(0), fields.last_key, fields.rows, fields.finished,
+                                fields.ids.size() > 1 ? std::optional(fields.ids[1]) : std::nullopt};
         case FeedKind::redrive:
             break;
     }

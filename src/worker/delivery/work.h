@@ -7,6 +7,7 @@
 
 #include "core/chunk.h"
 #include "core/unit.h"
+#include "store/jobs.h"
 
 namespace mdm::worker {
 
@@ -24,12 +25,7 @@ struct DeferredPart {
     std::vector<Unit> roots;  // of a republish
 };
 
-struct BackfillPart {
-    int64_t job_id = 0;
-    std::string last_key;
-    int64_t rows = 0;
-    bool finished = false;
-};
+using BackfillPart = store::BackfillPage;
 
 struct RedrivePart {
     struct Origin {
@@ -41,8 +37,8 @@ struct RedrivePart {
     std::unordered_map<const Event*, Origin> origins;
 };
 
-// In the order of FeedKind. Recording a part as done twice has the same effect as once, so it is safe to
-// record whichever one a transactional sink says that it committed last.
+// In the order of FeedKind. Recording a part as done again changes nothing, even after later parts, so it is
+// safe to record whichever one a transactional sink says that it committed last.
 using Part = std::variant<LivePart, DeferredPart, BackfillPart, RedrivePart>;
 
 inline FeedKind feed_of(const Part& part) {

@@ -1,5 +1,6 @@
 #include "worker/verify/interpreter.h"
 
+#include "catalog/message_options.h"
 #include "core/event_json.h"
 #include "core/json.h"
 #include "core/json_parts.h"
@@ -54,11 +55,10 @@ Interpreter::Interpreter(const Options& options, std::string_view entity, sink::
       entity_(entity),
       entity_json_(json_string(entity)),
       avro_namespace_(format::typed::avro_namespace(entity) + '.'),
-      envelope_(options.boolean("envelope", true)),
-      wrapped_(options.keyword("cloudevents", {"binary", "structured"}) == "structured"),
-      has_ids_(envelope_ || wrapped_ || options.json("headers").value_or("{").starts_with('{') ||
-               options.boolean("headers", true)),
-      plain_keys_(options.keyword("key", {"json", "plain"}) == "plain") {}
+      envelope_(catalog::wants_envelope(options)),
+      wrapped_(catalog::cloudevents_mode(options) == "structured"),
+      has_ids_(envelope_ || wrapped_ || catalog::wants_own_headers(options)),
+      plain_keys_(catalog::wants_plain_keys(options)) {}
 
 Interpreter::Schema* Interpreter::schema_of_text(const std::string& text) {
     if (const auto known = by_text_.find(text); known != by_text_.end()) {
