@@ -1,9 +1,10 @@
 // Names to objects, and the rights on them.
 #include "api/access.h"
 
+#include "catalog/load.h"
 #include "core/text.h"
 #include "pg/extension.h"
-#include "pg/sql.h"
+#include "pg/rights.h"
 #include "pg/text.h"
 #include "sink/sink.h"
 
@@ -14,10 +15,6 @@ extern "C" {
 
 namespace mdm::api {
 namespace {
-
-bool acts_as(Oid member, Oid role) {
-    return pg::call([&] { return has_privs_of_role(member, role); });
-}
 
 Error unknown(std::string_view kind, std::string_view name) {
     return {sqlstate::undefined_object, concat(titled(kind, name), " does not exist"),
@@ -35,7 +32,7 @@ void require_manager(const catalog::Handler& handler, std::string_view what) {
 }  // namespace
 
 bool is_administrator(Oid role) {
-    return acts_as(role, pg::extension_owner());
+    return pg::is_administrator(role);
 }
 
 void require_administrator(std::string_view action) {
@@ -46,21 +43,15 @@ void require_administrator(std::string_view action) {
 }
 
 bool may_manage(const catalog::Handler& handler) {
-    return acts_as(GetUserId(), handler.owner) || is_administrator();
+    return pg::acts_as(GetUserId(), handler.owner) || is_administrator();
 }
 
 bool may_monitor(const catalog::Handler& handler) {
-    return may_manage(handler) || acts_as(GetUserId(), ROLE_PG_MONITOR);
-}
-
-bool may_use(const catalog::Sink& sink, Oid role) {
-    return is_administrator(role) ||
-           std::ranges::any_of(sink.grantees, [&](Oid grantee) { return acts_as(role, grantee); });
+    return may_manage(handler) || pg::acts_as(GetUserId(), ROLE_PG_MONITOR);
 }
 
 void require_table_owner(Oid relid) {
-    const Oid owner = pg::query("SELECT relowner FROM pg_class WHERE oid = $1", {relid}).rows.at(0).oid(0);
-    if (!acts_as(GetUserId(), owner) && !is_administrator()) {
+    if (!pg::acts_as(GetUserId(), pg::relation_owner(relid)) && !is_administrator()) {
         throw Error(sqlstate::insufficient_privilege,
                     concat("must be owner of table ", pg::relation_name(relid)),
                     "A table's definition applies to every handler, so its owner makes it.");
@@ -99,7 +90,7 @@ const catalog::Sink& sink_named(const catalog::Config& config, std::string_view 
     if (sink == nullptr) {
         throw unknown("sink", name);
     }
-    if (!may_use(*sink, GetUserId())) {
+    if (!catalog::may_use(*sink, GetUserId())) {
         throw Error(sqlstate::insufficient_privilege, concat("permission denied for ", titled("sink", name)),
                     "An administrator grants it with mdm_events.grant_sink.");
     }

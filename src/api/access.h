@@ -14,7 +14,6 @@ void require_administrator(std::string_view action);
 bool may_manage(const catalog::Handler& handler);
 // Also members of pg_monitor: may see its counters and states.
 bool may_monitor(const catalog::Handler& handler);
-bool may_use(const catalog::Sink& sink, Oid role);
 void require_table_owner(Oid relid);
 void require_table_reader(Oid relid);
 

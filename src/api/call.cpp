@@ -88,7 +88,7 @@ Datum Call::datum(std::string_view name) const {
 std::string Call::text(std::string_view name) const {
     const Datum value = datum(name);
     if (param(name).type == JSONBOID) {
-        return pg::to_utf8(pg::call([&] { return DatumGetCString(DirectFunctionCall1(jsonb_out, value)); }));
+        return pg::json_of(value);
     }
     return pg::text_of(value);
 }
@@ -207,12 +207,8 @@ pg::Param jsonb_param(std::string_view json) {
 }
 
 pg::Param jsonb_or_string(std::string_view text) {
-    MemoryContext caller = CurrentMemoryContext;
     std::optional<pg::Param> value;
-    pg::attempt([&] {
-        const pg::InMemory in_caller(caller);
-        value = jsonb_param(text);
-    });
+    pg::attempt([&] { value = jsonb_param(text); });
     return value ? *value : jsonb_param(json_string(text));
 }
 

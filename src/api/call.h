@@ -75,6 +75,10 @@ pg::Param jsonb_param(std::string_view json);
 // The same, but what jsonb cannot hold, such as \u0000 or XML, becomes a JSON string.
 pg::Param jsonb_or_string(std::string_view text);
 
+inline std::optional<std::string> null_if_empty(const std::string& text) {
+    return text.empty() ? std::nullopt : std::optional(text);
+}
+
 }  // namespace mdm::api
 
 // Makes `void name(const Call&)` the SQL-callable function mdm_events_<name>, which RETURNS void.

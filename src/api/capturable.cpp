@@ -5,21 +5,19 @@
 #include "api/publications.h"
 #include "api/subscribed_tables.h"
 #include "core/text.h"
+#include "pg/catalog_rows.h"
 #include "pg/compat.h"
 #include "pg/extension.h"
+#include "pg/rights.h"
 #include "pg/settings.h"
 #include "pg/sql.h"
 #include "pg/text.h"
 
 extern "C" {
-#include <access/htup_details.h>
 #include <access/transam.h>
 #include <catalog/namespace.h>
 #include <catalog/pg_class.h>
 #include <catalog/pg_inherits.h>
-#include <utils/acl.h>
-#include <utils/rls.h>
-#include <utils/syscache.h>
 }
 
 namespace mdm::api {
@@ -29,16 +27,9 @@ namespace {
 std::vector<FormData_pg_class> family_of(Oid relid) {
     const List* members = pg::call([&] { return find_all_inheritors(relid, AccessShareLock, nullptr); });
     std::vector<FormData_pg_class> family(list_length(members));
-    pg::call([&] {
-        for (int i = 0; i < list_length(members); ++i) {
-            HeapTuple tuple = SearchSysCache1(RELOID, ObjectIdGetDatum(list_nth_oid(members, i)));
-            if (!HeapTupleIsValid(tuple)) {
-                elog(ERROR, "cache lookup failed for relation %u", list_nth_oid(members, i));
-            }
-            memcpy(&family[i], GETSTRUCT(tuple), CLASS_TUPLE_SIZE);
-            ReleaseSysCache(tuple);
-        }
-    });
+    for (int i = 0; i < list_length(members); ++i) {
+        family[i] = pg::class_row(list_nth_oid(members, i));
+    }
     return family;
 }
 
@@ -93,19 +84,19 @@ void check_readable(const catalog::Handler& handler, Oid relid) {
     const std::string role = pg::quote_name(pg::role_name(handler.owner));
     const std::string refusal =
         concat(titled("handler", handler.name), " cannot capture ", pg::relation_name(relid), ": ");
-    const pg::ResultRow rights = pg::query(R"(
-        SELECT has_schema_privilege($1, relnamespace, 'USAGE'), has_table_privilege($1, oid, 'SELECT'),
-        relnamespace::regnamespace::text, relkind = 'v' FROM pg_class WHERE oid = $2)",
-                                           {handler.owner, relid})
-                                     .rows.at(0);
-    if (!rights.boolean(0) || !rights.boolean(1)) {
-        throw Error(sqlstate::insufficient_privilege,
-                    concat(refusal, "its owner may not read the ", rights.boolean(3) ? "view" : "table"),
-                    rights.boolean(0)
-                        ? concat("GRANT SELECT ON ", pg::qualified_name(relid), " TO ", role, ";")
-                        : concat("GRANT USAGE ON SCHEMA ", rights.text(2), " TO ", role, ";"));
+    const pg::ReadAccess access = pg::read_access(handler.owner, relid);
+    if (access == pg::ReadAccess::no_usage || access == pg::ReadAccess::no_select) {
+        const FormData_pg_class table = pg::class_row(relid);
+        const std::string granted =
+            access == pg::ReadAccess::no_select
+                ? "SELECT ON " + pg::qualified_name(relid)
+                : "USAGE ON SCHEMA " + pg::quote_name(pg::schema_name(table.relnamespace));
+        throw Error(
+            sqlstate::insufficient_privilege,
+            concat(refusal, "its owner may not read the ", table.relkind == RELKIND_VIEW ? "view" : "table"),
+            concat("GRANT ", granted, " TO ", role, ";"));
     }
-    if (pg::call([&] { return check_enable_rls(relid, handler.owner, true); }) == RLS_ENABLED) {
+    if (access == pg::ReadAccess::some_rows) {
         throw Error(sqlstate::insufficient_privilege,
                     concat(refusal, "row-level security applies to its owner"),
                     "Give the handler to a role that sees every row, such as one with BYPASSRLS.");
@@ -144,7 +135,7 @@ std::optional<Error> try_replica_identity(Oid relid) {
             return Error(sqlstate::not_in_prerequisite_state, problem, concat("Run ", statement, "."),
                          "mdm_events.set_replica_identity is off.");
         }
-        if (!pg::call([&] { return has_privs_of_role(GetUserId(), table.relowner); })) {
+        if (!pg::acts_as(GetUserId(), table.relowner)) {
             return Error(sqlstate::insufficient_privilege, problem,
                          concat("Have its owner run ", statement, "."));
         }

@@ -1,7 +1,6 @@
 #include "api/column_names.h"
 
 #include "api/access.h"
-#include "api/entity_rows.h"
 #include "api/table_names.h"
 #include "catalog/master_data.h"
 #include "pg/text.h"

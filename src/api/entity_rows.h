@@ -1,4 +1,4 @@
-// The rows of mdm_events.entity, and what the configuration needs to know of their tables.
+// The rows of mdm_events.entity.
 #pragma once
 
 #include "api/call.h"
@@ -21,17 +21,5 @@ void remove_debris();
 // The table's name or, where another entity of the layer and view has that, its qualified name.
 std::string default_entity_name(Oid relid, Layer layer = Layer::instance, std::string_view master_view = {});
 bool entity_name_taken(std::string_view name, Oid by_other_than, Layer layer, std::string_view master_view);
-
-// Refuses a repeated name, and one that is not a published column of the table.
-void check_columns(Oid relid, const Names& columns);
-Names names_of(const catalog::ColumnList& columns);
-// Whether a unique index lies within these columns.
-bool is_unique(Oid relid, const Names& columns, bool and_not_null);
-// The entity's key, or else the table's primary key; empty for none.
-Names key_columns(const catalog::Config& config, Oid relid);
-
-// A key as users write it ('{"id": 7}', or '7' for a single column), packed as in core/row.h. Values are
-// cast to their columns' types, so '"7"' gives the same.
-std::string packed_key_of(const catalog::Entity& entity, Datum jsonb);
 
 }  // namespace mdm::api

@@ -2,7 +2,7 @@
 #include "api/joins.h"
 
 #include "api/access.h"
-#include "api/entity_rows.h"
+#include "api/table_keys.h"
 #include "catalog/master_data.h"
 #include "pg/text.h"
 
@@ -94,7 +94,7 @@ void check_comparable(Oid referring, const std::string& own, Oid referenced, con
         return psprintf("Their types are %s and %s.", format_type_be(left), format_type_be(right));
     });
     if (types != nullptr) {
-        throw Error("42804",
+        throw Error(sqlstate::datatype_mismatch,
                     concat(titled("column", own), " cannot be compared with ", titled("column", other)),
                     "Check the order of via and referenced.", pg::to_utf8(types));
     }
@@ -159,7 +159,7 @@ Join find_join(const catalog::Config& config, Oid referring, Oid referenced, con
         concat(" from ", pg::relation_name(referring), " to ", pg::relation_name(referenced));
     if (joins.size() > 1) {
         throw Error(
-            "42702", concat("more than one foreign key leads", between),
+            sqlstate::ambiguous_column, concat("more than one foreign key leads", between),
             request.via ? "Choose one with constraint_name." : "Choose one with via or constraint_name.",
             list_keys(keys));
     }

@@ -20,7 +20,6 @@
 #include "store/repairs.h"
 #include "worker/control/membership_seed.h"
 #include "worker/control/publisher.h"
-#include "worker/control/stream.h"
 
 extern "C" {
 #include <storage/lmgr.h>
@@ -212,7 +211,7 @@ void check_tree(const Config& config, const Publisher& publisher) {
 void check_sink_grant(const Config& config, const Publisher& publisher) {
     const Handler& handler = config.handler_of(publisher);
     const catalog::Sink* sink = config.find_sink(publisher.sink);
-    if (sink != nullptr && !may_use(*sink, handler.owner)) {
+    if (sink != nullptr && !catalog::may_use(*sink, handler.owner)) {
         throw Error(sqlstate::insufficient_privilege,
                     concat("permission denied for ", titled("sink", sink->name)),
                     concat("An administrator grants it to the handler's owner, ",
@@ -256,7 +255,7 @@ bool check_publisher(const Config& config, const Publisher& publisher, const Con
     }
     if (woken) {
         const std::string_view reason = before->enabled ? "its handler was disabled" : "it was disabled";
-        worker::mark_stale(publisher.id, reason);
+        store::mark_stale(publisher.id, reason);
         store::ask_for_repair(publisher.id, reason);
         pg::report(NOTICE,
                    concat(titled("publisher", publisher.name), " has missed the changes made while disabled"),

@@ -95,7 +95,7 @@ void store_expression(std::string_view purpose, const ExpressionOwner& owner, st
         DELETE FROM mdm_events.expression WHERE purpose = $1
         AND (handler_id, entity_id, publisher_id) IS NOT DISTINCT FROM ($2, $3, $4))",
               {purpose, owner.handler_id, owner.entity_id, owner.publisher_id});
-    if (text.find_first_not_of(" \t\r\n") == std::string_view::npos) {
+    if (trimmed(text).empty()) {
         return;
     }
     // Expressions are checked once they are stored, but one far past the limit is not worth storing.
@@ -136,12 +136,12 @@ void check_interval(const Call& call, std::string_view name, const char* least, 
 
 void check_name(std::string_view kind, std::string_view name, size_t most_bytes) {
     if (name.size() > most_bytes) {
-        throw Error("42622", concat(kind, " name is too long: ", name.size(), " bytes"),
+        throw Error(sqlstate::name_too_long, concat(kind, " name is too long: ", name.size(), " bytes"),
                     concat("It can have at most ", most_bytes, "."));
     }
     const bool control = std::ranges::any_of(name, [](unsigned char c) { return c < ' ' || c == 0x7F; });
     if (name.empty() || control || name.front() == ' ' || name.back() == ' ' || !is_valid_utf8(name)) {
-        throw Error("42602", concat("invalid ", kind, " name ", in_quotes(name)),
+        throw Error(sqlstate::invalid_name, concat("invalid ", kind, " name ", in_quotes(name)),
                     "A name is text with no control character and no space at either end.");
     }
 }

@@ -1,7 +1,7 @@
 #include "api/staleness.h"
 
 #include "api/access.h"
-#include "api/entity_rows.h"
+#include "api/table_keys.h"
 #include "catalog/load.h"
 #include "catalog/message_options.h"
 #include "store/chunk_reader.h"

@@ -4,6 +4,7 @@
 #include "api/capturable.h"
 #include "api/entity_rows.h"
 #include "api/staleness.h"
+#include "api/table_keys.h"
 #include "api/table_names.h"
 #include "assemble/view/plan.h"
 #include "catalog/load.h"

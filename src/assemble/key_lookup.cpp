@@ -43,15 +43,12 @@ KeyTable Probe::decode(std::span<const std::string_view> keys, MemoryContext mem
     // A key that is no value of the column's present type matches no row, so its error is dropped, and
     // decoding goes on from the next.
     for (uint32_t next = 0; next < keys.size(); ++next) {
-        const auto error = pg::attempt([&] {
+        pg::permanent_error_of([&] {
             const pg::InMemory in_memory(memory);
             for (; next < keys.size(); ++next) {
                 decode_key(keys[next], next, table);
             }
         });
-        if (error && !error->permanent()) {
-            throw Error(*error);
-        }
     }
     return table;
 }

@@ -65,16 +65,13 @@ KeyTable KeyOrderScan::decode_key(const std::string& packed) const {
     }
     KeyTable start;
     MemoryContext memory = CurrentMemoryContext;
-    const auto error = pg::attempt([&] {
+    const auto error = pg::permanent_error_of([&] {
         const pg::InMemory in_memory(memory);
         for (size_t i = 0; i < values.size(); ++i) {
             start.types.push_back(shape_->columns[shape_->key[i]].type);
             start.values.push_back(pg::ValueDecoder(start.types.back(), -1).decode(values[i].json()));
         }
     });
-    if (error && !error->permanent()) {
-        throw Error(*error);
-    }
     return error ? KeyTable() : start;
 }
 

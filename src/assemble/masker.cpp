@@ -93,13 +93,6 @@ Row mask_row(Row row, const MaskedShape& masked, Storage& storage) {
     return copy;
 }
 
-void replace_all(std::string& text, std::string_view secret) {
-    for (size_t at = 0; !secret.empty() && (at = text.find(secret, at)) != std::string::npos;
-         at += stars.size()) {
-        text.replace(at, secret.size(), stars);
-    }
-}
-
 // PostgreSQL quotes the input that it refuses, as in: invalid input syntax for type integer: "x".
 void hide_quoted_input(std::string& error) {
     for (const std::string_view opening : {": \"", "value \""}) {
@@ -136,7 +129,7 @@ const Audience* mask_errors(const Event& event, const MaskedShape& masked, Stora
         for (const Row row : {event.old_row, event.new_row}) {
             for (size_t column = 0; column < row.size(); ++column) {
                 if (masked.rules[column] != nullptr && row[column].present()) {
-                    replace_all(recipient.error, json_text(row[column].json()));
+                    replace_all(recipient.error, json_text(row[column].json()), stars);
                 }
             }
         }

@@ -8,11 +8,6 @@
 
 namespace mdm::assemble {
 
-// The event that stands for a call of record_merge or record_unmerge.
-inline bool is_merge_call(const Event& event) {
-    return event.annotation == merge_annotation;
-}
-
 // A merge is inferred when its loser is removed, and ends when the loser's key is taken again.
 bool may_change_merges(const Event& event);
 

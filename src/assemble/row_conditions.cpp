@@ -1,6 +1,8 @@
 #include "assemble/row_conditions.h"
 
+#include "core/columns.h"
 #include "core/text.h"
+#include "expr/stored_row.h"
 #include "pg/sql.h"
 #include "pg/transaction.h"
 
@@ -54,10 +56,7 @@ bool RowConditions::may_have_been_published(const Event& event, Row row) {
     }
     // Where the condition fails on the old row, it is safer to say that the root is gone than to say nothing.
     bool published = true;
-    const auto error = pg::attempt([&] { published = included(*event.shape, row); });
-    if (error && !error->permanent()) {
-        throw Error(*error);
-    }
+    pg::permanent_error_of([&] { published = included(*event.shape, row); });
     return published;
 }
 
@@ -65,11 +64,9 @@ bool RowConditions::may_have_been_published(const Event& event, Row row) {
 bool RowConditions::included(const Shape& shape, Row row) {
     const pg::Memory memory;
     const pg::InMemory in_memory(memory.get());
-    const size_t width = std::ranges::max(attnums_of(*shape_));
-    std::vector<Datum> values(width);
-    const auto nulls = std::make_unique<bool[]>(width);
-    std::fill_n(nulls.get(), width, true);
-    for (const Column& column : shape_->columns) {
+    ColumnIndexes read;
+    for (uint16_t place = 0; place < shape_->columns.size(); ++place) {
+        const Column& column = shape_->columns[place];
         if (!std::ranges::binary_search(include_when_->attnums(), column.attnum)) {
             continue;
         }
@@ -77,12 +74,11 @@ bool RowConditions::included(const Shape& shape, Row row) {
         if (!index || row[*index].state == Value::State::unavailable) {
             return true;
         }
-        if (row[*index].present()) {
-            values[column.attnum - 1] = pg::ValueDecoder(column.type, -1).decode(row[*index].json());
-            nulls[column.attnum - 1] = false;
-        }
+        read.push_back(place);
     }
-    return include_when_->test({values.data(), nulls.get()});
+    expr::StoredRow stored(*shape_);
+    stored.load(shape, row, read);
+    return include_when_->test(stored.datums());
 }
 
 bool is_retracting(int32_t publisher_id) {

@@ -25,7 +25,7 @@ class SizeBudget {
 
   private:
     size_t units_;
-    size_t limit_ = static_cast<size_t>(pg::settings.max_document_size_kb) * 1024;
+    size_t limit_ = pg::settings.max_document_bytes();
     size_t spent_ = 0;
 };
 

@@ -74,10 +74,7 @@ class TableScan final : public Scan {
         const auto read_once = [&](bool careful) {
             table_.read([&] { page = read_page(after, rows, transaction, careful); });
         };
-        const auto error = pg::attempt([&] { read_once(false); });
-        if (error && !error->permanent()) {
-            throw Error(*error);
-        }
+        const auto error = pg::permanent_error_of([&] { read_once(false); });
         if (error) {
             // The careful read meets the error again, and gives it to the row at fault.
             read_once(true);

@@ -30,7 +30,7 @@ class Scan {
 };
 
 // With every_key, a page has only each row's key, and also the rows that a backfill leaves out, with no
-// audience.
+// audience. A view's pages always hold keys alone, and ignore this.
 enum class Reading : uint8_t { backfill, every_key };
 
 // `filter` may be empty. Throws for a bad one, and for an entity with no key.

@@ -87,10 +87,8 @@ std::vector<Comparison> compare_upward(std::span<const NodeTable> tree, const No
 
 catalog::ColumnList shown_columns(std::span<const NodeTable> tree, const NodeTable& table) {
     const catalog::Node& node = *table.node;
-    ColumnIndexes all(table.shape->columns.size());
-    std::iota(all.begin(), all.end(), 0);
-
-    catalog::ColumnList columns = node.columns ? *node.columns : references_to(*table.shape, all);
+    catalog::ColumnList columns =
+        node.columns ? *node.columns : references_to(*table.shape, all_columns(*table.shape));
     append(columns, references_to(*table.shape, table.shape->key));
     append(columns, table.link);
     append(columns, node.order_by);

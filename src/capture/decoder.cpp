@@ -171,9 +171,7 @@ void Decoder::message(std::string_view content) {
     try {
         ByteReader in(content.substr(0, max_message_size));
         Context context = unpack_context(in);
-        const auto is_text = [](const std::string* text) {
-            return is_valid_utf8(*text) && text->find('\0') == std::string::npos;
-        };
+        const auto is_text = [](const std::string* text) { return is_sql_text(*text); };
         const std::array texts{&context.correlation_id, &context.modified_by, &context.source_system,
                                &context.origin};
         if (in.done() && std::ranges::all_of(texts, is_text)) {

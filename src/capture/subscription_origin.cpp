@@ -57,20 +57,6 @@ void assign_setting(Context& context, std::string_view assignment) {
     }
 }
 
-std::vector<std::string> assignments_in(Datum text_array) {
-    Datum* elements = nullptr;
-    int count = 0;
-    pg::call([&] {
-        deconstruct_array(DatumGetArrayTypeP(text_array), TEXTOID, -1, false, TYPALIGN_INT, &elements,
-                          nullptr, &count);
-    });
-    std::vector<std::string> assignments;
-    for (const Datum element : std::span(elements, count)) {
-        assignments.emplace_back(pg::bytes_of(element));
-    }
-    return assignments;
-}
-
 // As at a login, the role's own come before the database's, and those for both before either.
 Context settings_of(Oid role) {
     std::array<std::vector<std::string>, 4> by_precedence;
@@ -81,7 +67,7 @@ Context settings_of(Oid role) {
         if (assignments && (for_role == role || for_role == InvalidOid) &&
             (for_database == MyDatabaseId || for_database == InvalidOid)) {
             by_precedence.at((for_role == role ? 2 : 0) + (for_database == MyDatabaseId ? 1 : 0)) =
-                assignments_in(*assignments);
+                pg::raw_texts_of(*assignments);
         }
     });
     Context context;

@@ -119,6 +119,8 @@ struct Mask {
 enum class Damage : uint8_t { none, lost_node, lost_root };
 
 enum class Processor : uint8_t { none, simple, batching, grouping };
+inline constexpr auto processor_names =
+    std::to_array<std::string_view>({"", "simple", "batching", "grouping"});
 
 struct Publisher {
     int32_t id = 0;

@@ -68,8 +68,6 @@ namespace {
 
 using Names = std::vector<std::string>;
 
-constexpr auto processor_names = std::to_array<std::string_view>({"", "simple", "batching", "grouping"});
-
 template <typename Enum, size_t count>
 Enum keyword(const std::array<std::string_view, count>& names, std::string_view word) {
     const auto value = parse_keyword<Enum>(names, word);

@@ -3,9 +3,9 @@
 #include <unordered_set>
 
 #include "catalog/config_reader.h"
-#include "catalog/mask_reach.h"
 #include "pg/extension.h"
 #include "pg/inheritance.h"
+#include "pg/rights.h"
 #include "pg/transaction.h"
 
 extern "C" {
@@ -90,6 +90,11 @@ const ConfigPtr& current_config() {
     kept.config = load(relations);
     kept.relations = std::move(relations);
     return kept.config;
+}
+
+bool may_use(const Sink& sink, uint32_t role) {
+    return pg::is_administrator(role) ||
+           std::ranges::any_of(sink.grantees, [&](Oid grantee) { return pg::acts_as(role, grantee); });
 }
 
 }  // namespace mdm::catalog

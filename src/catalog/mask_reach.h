@@ -22,10 +22,6 @@ std::vector<Mask> masks_in_force(const Config& config, const Publisher& publishe
 // Those of them that change the key of its root's messages.
 std::vector<Mask> key_masks(const Config& config, const Publisher& publisher);
 
-// The configuration with the entities and nodes of tables that the present command has dropped, for as long
-// as their rows are there. Those entities have no shape.
-ConfigPtr load_config_before_drop(std::vector<uint32_t> dropped_tables);
-
 bool has_mask(std::span<const Mask> masks, int32_t entity_id, std::string_view column);
 
 }  // namespace mdm::catalog

@@ -71,7 +71,8 @@ inline constexpr auto proposal_column_names = std::to_array<std::string_view>(
 // The column of a proposal table that has a standard name's meaning. It may not exist.
 std::string proposal_column(const Entity& proposals, std::string_view standard_name);
 
-// Sets Config::master_data and each publisher's implied_entities. Everything else is read already.
+// Sets Config::master_data, and the implied_entities of match360 and reltio publishers. The handlers,
+// publishers and filters are read already.
 void read_master_data(Reader& reader, Config& config);
 
 }  // namespace mdm::catalog

@@ -1,5 +1,6 @@
 // Shapes from the system catalogs. No table is opened, so a lock on one holds nobody up.
 #include "catalog/load.h"
+#include "pg/catalog_rows.h"
 #include "pg/compat.h"
 #include "pg/scan.h"
 #include "pg/text.h"
@@ -19,31 +20,18 @@ namespace mdm::catalog {
 
 namespace {
 
-// Copies the fixed part of a catalog row.
-template <typename Form>
-bool copy_row(HeapTuple tuple, Form& form, size_t size) {
-    if (tuple != nullptr) {
-        memcpy(&form, GETSTRUCT(tuple), size);
-        ReleaseSysCache(tuple);
-    }
-    return tuple != nullptr;
-}
-
-FormData_pg_class class_row(Oid relid) {
-    FormData_pg_class row{};
-    if (!pg::call([&] {
-            return copy_row(SearchSysCache1(RELOID, ObjectIdGetDatum(relid)), row, CLASS_TUPLE_SIZE);
-        })) {
+FormData_pg_class existing_table(Oid relid) {
+    const FormData_pg_class row = pg::class_row(relid);
+    if (!OidIsValid(row.oid)) {
         throw Error(sqlstate::undefined_object, concat("the table with OID ", relid, " no longer exists"));
     }
     return row;
 }
 
 std::optional<Column> read_column(Oid relid, int16_t attnum) {
-    FormData_pg_attribute row{};
-    const bool found = pg::call(
-        [&] { return copy_row(SearchSysCacheAttNum(relid, attnum), row, ATTRIBUTE_FIXED_PART_SIZE); });
-    if (!found || pg::compat::is_virtual(&row)) {
+    auto row = pg::catalog_row<FormData_pg_attribute>(ATTRIBUTE_FIXED_PART_SIZE,
+                                                      [&] { return SearchSysCacheAttNum(relid, attnum); });
+    if (!OidIsValid(row.attrelid) || pg::compat::is_virtual(&row)) {
         return std::nullopt;
     }
     Column column{.name = pg::to_utf8(NameStr(row.attname)),
@@ -103,7 +91,7 @@ void allow_unvalidated_nulls(Shape& shape) {
 }  // namespace
 
 ShapePtr shape_of(const Entity& entity) {
-    const FormData_pg_class table = class_row(entity.relid);
+    const FormData_pg_class table = existing_table(entity.relid);
     Shape shape{.entity_id = entity.id,
                 .relid = entity.relid,
                 .entity = entity.name,
@@ -134,7 +122,7 @@ ShapePtr shape_of(const Entity& entity) {
 }
 
 Entity default_entity(uint32_t relid) {
-    const FormData_pg_class table = class_row(relid);
+    const FormData_pg_class table = existing_table(relid);
     return {.relid = relid, .name = pg::to_utf8(NameStr(table.relname))};
 }
 

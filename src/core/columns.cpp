@@ -1,8 +1,15 @@
 #include "core/columns.h"
 
 #include <algorithm>
+#include <numeric>
 
 namespace mdm {
+
+ColumnIndexes all_columns(const Shape& shape) {
+    ColumnIndexes columns(shape.columns.size());
+    std::iota(columns.begin(), columns.end(), 0);
+    return columns;
+}
 
 std::vector<ColumnRef> references_to(const Shape& shape, const ColumnIndexes& columns) {
     std::vector<ColumnRef> references;

@@ -9,6 +9,7 @@ namespace mdm {
 
 using ColumnIndexes = std::vector<uint16_t>;
 
+ColumnIndexes all_columns(const Shape& shape);
 std::vector<ColumnRef> references_to(const Shape& shape, const ColumnIndexes& columns);
 // Empty unless the shape has them all.
 ColumnIndexes find_all(const Shape& shape, const std::vector<ColumnRef>& columns);

@@ -1,18 +1,10 @@
 #include "core/event_json.h"
 
-#include <numeric>
-
 #include "core/json.h"
 #include "core/meta_value.h"
 #include "core/per_shape.h"
 
 namespace mdm {
-
-ColumnIndexes all_columns(const Shape& shape) {
-    ColumnIndexes columns(shape.columns.size());
-    std::iota(columns.begin(), columns.end(), 0);
-    return columns;
-}
 
 std::string json_label(std::string_view name) {
     return json_string(name) + ':';

@@ -13,8 +13,6 @@
 
 namespace mdm {
 
-ColumnIndexes all_columns(const Shape& shape);
-
 // Writes some of a row's values as an object. Those that are unavailable are left out.
 class ObjectWriter {
   public:

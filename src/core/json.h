@@ -1,4 +1,4 @@
-// Writing and reading single JSON values. Whole documents are parsed only by core/options.cpp.
+// Writing and reading single JSON values.
 #pragma once
 
 #include <string>

@@ -43,7 +43,7 @@ struct Message {
     std::optional<Slice> key;            // JSON, unless the publisher asks Kafka for another kind
     std::optional<Slice> value;          // absent in a tombstone
     std::optional<Slice> partition_key;  // where the partition is not chosen from the key
-    Slice id;                            // plain text; the same whenever this message is repeated
+    Slice id;  // plain text; the same for a repeated event, and new for state that is read anew
     uint32_t first_header = 0;
     uint32_t header_count = 0;
     uint64_t kind = 0;  // the format's own: within a delivery, messages of one kind have the same types

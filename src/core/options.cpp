@@ -201,11 +201,8 @@ int64_t Options::integer(std::string_view key, int64_t fallback, int64_t least, 
     if (value == nullptr) {
         return fallback;
     }
-    const std::string digits(trimmed(json_text(*value)));
-    const char* end = digits.data() + digits.size();
     int64_t number = 0;
-    const auto [stop, error] = std::from_chars(digits.data(), end, number);
-    if (error != std::errc() || stop != end || number < least || number > most) {
+    if (!parse_whole(trimmed(json_text(*value)), number) || number < least || number > most) {
         refuse(key, concat("must be a whole number from ", least, " to ", most));
     }
     return number;

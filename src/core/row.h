@@ -15,7 +15,7 @@ namespace mdm {
 struct Value {
     enum class State : uint8_t {
         null,
-        unavailable,  // not in WAL, because the table's replica identity was lowered
+        unavailable,  // it could not be encoded, or a lowered replica identity kept it out of WAL
         present,
     };
 

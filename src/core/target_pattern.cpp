@@ -74,4 +74,16 @@ std::string TargetPattern::fill(const RouteFacts& facts) const {
     return target;
 }
 
+std::set<std::string> TargetPattern::fill_for_any_event(RouteFacts facts) const {
+    std::set<std::string> names;
+    for (size_t type = 0; type < event_type_names.size(); ++type) {
+        for (size_t scope = 0; scope < scope_names.size(); ++scope) {
+            facts.event_type = static_cast<EventType>(type);
+            facts.scope = static_cast<Scope>(scope);
+            names.insert(fill(facts));
+        }
+    }
+    return names;
+}
+
 }  // namespace mdm

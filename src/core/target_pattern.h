@@ -3,6 +3,7 @@
 #pragma once
 
 #include <optional>
+#include <set>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -28,6 +29,8 @@ class TargetPattern {
     // Whether the entity alone does not decide the target.
     bool per_event() const;
     std::string fill(const RouteFacts& facts) const;
+    // What it gives for these facts, with any event type and scope.
+    std::set<std::string> fill_for_any_event(RouteFacts facts) const;
 
   private:
     struct Part {

@@ -88,6 +88,12 @@ std::string url_encoded(std::string_view text) {
     return encoded;
 }
 
+void replace_all(std::string& text, std::string_view from, std::string_view to) {
+    for (size_t at = 0; !from.empty() && (at = text.find(from, at)) != std::string::npos; at += to.size()) {
+        text.replace(at, from.size(), to);
+    }
+}
+
 bool is_valid_utf8(std::string_view text) {
     for (size_t i = 0; i < text.size();) {
         const auto lead = static_cast<uint8_t>(text[i++]);

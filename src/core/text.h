@@ -1,6 +1,7 @@
 // Small string helpers. Every std::string in this project holds UTF-8; pg/ converts at the border.
 #pragma once
 
+#include <charconv>
 #include <concepts>
 #include <string>
 #include <string_view>
@@ -49,7 +50,20 @@ std::string percent_encoded(char c);
 // With all but letters, digits and "-._~" percent-encoded.
 std::string url_encoded(std::string_view text);
 
+void replace_all(std::string& text, std::string_view from, std::string_view to);
+
+// False unless all of the text is the number.
+template <typename Number>
+bool parse_whole(std::string_view text, Number& number) {
+    const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), number);
+    return error == std::errc() && end == text.data() + text.size();
+}
+
 bool is_valid_utf8(std::string_view text);
+// Whether PostgreSQL's type text can hold it.
+inline bool is_sql_text(std::string_view text) {
+    return is_valid_utf8(text) && text.find('\0') == std::string_view::npos;
+}
 constexpr bool is_utf8_continuation(char c) {
     return (c & 0xC0) == 0x80;
 }

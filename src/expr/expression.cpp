@@ -36,19 +36,6 @@ using From = Input::From;
 // In the grammar, nothing can follow the expression in this statement. It is parsed, and never run.
 constexpr std::string_view statement_prefix = "ALTER DOMAIN d SET DEFAULT ";
 
-// Some built-in functions are written in SQL and need an active snapshot, which decoding does not set.
-template <typename Body>
-void with_snapshot(bool needed, const Body& body) {
-    const bool push = needed && !ActiveSnapshotSet();
-    if (push) {
-        PushActiveSnapshot(GetCatalogSnapshot(ProcedureRelationId));
-    }
-    body();
-    if (push) {
-        PopActiveSnapshot();
-    }
-}
-
 void pin_parser_settings(const pg::LocalSettings& settings) {
     settings.set("search_path", "pg_catalog, pg_temp");
     settings.set("standard_conforming_strings", "on");
@@ -178,7 +165,7 @@ Expression::Expression(const SourceText& source, TextRange range, const Names& n
         // The fence takes the callback off again.
         pg::call([&] {
             error_context_stack = &note_position;
-            with_snapshot(true, [&] { compile(statement, names, wanted); });
+            pg::with_snapshot(true, [&] { compile(statement, names, wanted); });
         });
     };
     identity_ = std::hash<std::string>()(rewritten.sql) + (names.shape != nullptr ? names.shape->relid : 0);
@@ -267,8 +254,8 @@ Expression::Result Expression::run() {
     const pg::InMemory in_memory(context_->ecxt_per_tuple_memory);
     const auto execute = [&] {
         pg::call([&] {
-            with_snapshot(needs_snapshot_,
-                          [&] { result.value = ExecEvalExpr(program_, context_, &result.null); });
+            pg::with_snapshot(needs_snapshot_,
+                              [&] { result.value = ExecEvalExpr(program_, context_, &result.null); });
         });
     };
     is_timed_ ? within_time_limit(identity_, execute) : execute();

@@ -1,5 +1,6 @@
 #include "expr/router.h"
 
+#include "core/columns.h"
 #include "expr/condition.h"
 #include "expr/stored_row.h"
 
@@ -189,12 +190,7 @@ struct Router::State {
     // makes a dead letter when the whole row is encoded.
     void encode_key(const pg::Datums& row) {
         if (!key_encoder) {
-            Shape key = *shape;
-            key.columns.clear();
-            for (const uint16_t column : shape->key) {
-                key.columns.push_back(shape->columns[column]);
-            }
-            key_encoder.emplace(std::make_shared<const Shape>(std::move(key)));
+            key_encoder.emplace(project(*shape, shape->key));
         }
         packed_key.clear();
         const auto encode = [&] { key_encoder->encode(row, packed_key); };

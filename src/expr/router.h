@@ -15,7 +15,7 @@ namespace mdm::expr {
 // A row change before it is encoded. Rows are in the order of the entity's own table.
 struct Change {
     const pg::Datums* old_row = nullptr;  // absent on insert
-    const pg::Datums* new_row = nullptr;  // absent on delete; both are for a whole truncated table
+    const pg::Datums* new_row = nullptr;  // absent on delete. A whole truncated table has neither
     const Transaction* transaction = nullptr;
     const Context* context = nullptr;
     uint64_t ordinal = 0;

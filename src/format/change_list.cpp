@@ -1,6 +1,7 @@
 #include "format/change_list.h"
 
 #include "core/json.h"
+#include "format/columns.h"
 #include "format/common.h"
 
 namespace mdm::format {

@@ -25,18 +25,14 @@ constexpr std::array attribute_names{
 };
 using Attributes = std::array<std::string, attribute_names.size()>;  // empty where absent
 
-bool is_unreserved(char c) {
-    return is_alphanumeric(c) || c == '-' || c == '_' || c == '.' || c == '~';
-}
-
 bool is_plain_in_http(char c) {
     return c > ' ' && c < 0x7F && c != '"' && c != '%';
 }
 
-std::string escaped(std::string_view text, bool (*is_plain)(char)) {
+std::string escaped_for_http(std::string_view text) {
     std::string out;
     for (const char c : text) {
-        if (is_plain(c)) {
+        if (is_plain_in_http(c)) {
             out += c;
         } else {
             out += percent_encoded(c);
@@ -70,7 +66,7 @@ class CloudEvents final : public Wrapper {
         : Wrapper(std::move(format)),
           structured_(structured),
           http_(spec.carrier.binding == Carrier::Binding::http),
-          source_(concat("/mdm_events/", escaped(spec.publisher.name, is_unreserved))) {
+          source_(concat("/mdm_events/", url_encoded(spec.publisher.name))) {
         own_payload().unbatchable = true;
         if (structured) {
             own_payload().content_type = "application/cloudevents+json";
@@ -140,7 +136,7 @@ class CloudEvents final : public Wrapper {
             const std::string& value = attributes.at(i);
             if (!value.empty()) {
                 out.add_header(http_ ? attribute_names.at(i).http : attribute_names.at(i).kafka,
-                               out.store(http_ ? escaped(value, is_plain_in_http) : value));
+                               out.store(http_ ? escaped_for_http(value) : value));
             }
         }
     }

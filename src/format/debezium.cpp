@@ -1,6 +1,7 @@
 // Format `debezium`: what Debezium's PostgreSQL connector sends through Kafka Connect's JSON converter.
 #include "catalog/mask_reach.h"
 #include "catalog/message_options.h"
+#include "format/columns.h"
 #include "format/common.h"
 #include "format/debezium/connect_schema.h"
 #include "format/debezium/constraints.h"
@@ -8,6 +9,7 @@
 #include "format/encoding.h"
 #include "pg/backend.h"
 #include "pg/sql.h"
+#include "pg/text.h"
 
 namespace mdm::format {
 
@@ -147,7 +149,7 @@ class DebeziumFormat final : public Format {
           source_start_(concat(R"(,"source":{"version":"mdm_events )", MDM_VERSION,
                                R"(","connector":"postgresql","name":)", java_string(prefix_),
                                R"(,"ts_ms":)")),
-          database_(java_string(pg::query("SELECT current_database()").rows.at(0).text(0))) {
+          database_(java_string(pg::database_name())) {
         payload_.tombstones = spec.options.boolean("tombstones", topics_);
         if (TargetPattern(prefix_).routed()) {
             refuse(spec, "cannot route format \"debezium\"",

@@ -5,6 +5,7 @@
 #include "format/change_list.h"
 #include "format/change_weights.h"
 #include "format/cloudevents.h"
+#include "format/columns.h"
 #include "format/common.h"
 #include "format/tree_json.h"
 #include "format/typed/avro_schema.h"
@@ -58,7 +59,7 @@ void check_document(const Spec& spec) {
 
 // A call of record_merge or record_unmerge changes no row, and is then its unit's only event.
 std::span<const Event* const> row_changes(const Unit& unit) {
-    const bool call = !unit.events.empty() && unit.events.front()->annotation == merge_annotation;
+    const bool call = !unit.events.empty() && is_merge_call(*unit.events.front());
     return std::span(unit.events).subspan(call ? 1 : 0);
 }
 
@@ -106,7 +107,7 @@ class DocumentFormat final : public Format {
                 write_document(input, unit, shared, out);
             }
             // One lookup row's events are repeated under each of its roots. The worker splits the delivery.
-            if (weights_.change_bytes > largest_document() && input.units.size() > 1) {
+            if (weights_.change_bytes > pg::settings.max_document_bytes() && input.units.size() > 1) {
                 throw Error(sqlstate::program_limit_exceeded,
                             "the changes of these documents are larger than mdm_events.max_document_size");
             }
@@ -225,14 +226,12 @@ class DocumentFormat final : public Format {
         out.append('}');
     }
 
-    static size_t largest_document() { return static_cast<size_t>(pg::settings.max_document_size_kb) * 1024; }
-
     // `names` is the size of the key and the entity's name, which go outside the value too.
     size_t room_for_changes(size_t document_size, size_t names) const {
         constexpr size_t headers_and_framing = 192;
         const size_t outside = headers_and_framing + names + (wrapping_ > 0 ? wrapping_ + 2 * names : 0);
-        const size_t limit =
-            std::min(largest_message_ - std::min(largest_message_, outside), largest_document());
+        const size_t limit = std::min(largest_message_ - std::min(largest_message_, outside),
+                                      pg::settings.max_document_bytes());
         return limit - std::min(limit, document_size + 1);
     }
 

@@ -1,6 +1,7 @@
 // Format `event`: one message per change.
 #include "core/meta_value.h"
 #include "format/cloudevents.h"
+#include "format/columns.h"
 #include "format/common.h"
 #include "format/typed/avro_schema.h"
 #include "format/typed/column_types.h"

@@ -4,6 +4,7 @@
 #include "core/json.h"
 #include "core/meta_value.h"
 #include "core/type_id.h"
+#include "format/columns.h"
 #include "format/common.h"
 
 namespace mdm::format {

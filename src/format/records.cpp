@@ -3,6 +3,7 @@
 
 #include "core/digest.h"
 #include "core/error.h"
+#include "format/columns.h"
 #include "format/common.h"
 #include "format/record_writer.h"
 

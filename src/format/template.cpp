@@ -3,6 +3,7 @@
 #include "core/json.h"
 #include "expr/condition.h"
 #include "expr/template_set.h"
+#include "format/columns.h"
 #include "format/common.h"
 #include "format/xml_text.h"
 #include "pg/backend.h"

@@ -1,5 +1,6 @@
 #include "format/tree_json.h"
 
+#include "format/columns.h"
 #include "format/common.h"
 #include "format/typed/column_types.h"
 

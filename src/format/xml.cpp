@@ -2,6 +2,7 @@
 #include "core/json.h"
 #include "core/meta_value.h"
 #include "core/type_id.h"
+#include "format/columns.h"
 #include "format/common.h"
 #include "format/xml_text.h"
 
@@ -11,11 +12,8 @@ namespace {
 
 // JSON escapes the control characters by itself, but not these two.
 void append_json_in_xml(Buffer& out, std::string json) {
-    for (const auto& [raw, escaped] : {std::pair("\uFFFE", "\\ufffe"), std::pair("\uFFFF", "\\uffff")}) {
-        for (size_t at = 0; (at = json.find(raw, at)) != std::string::npos;) {
-            json.replace(at, std::string_view(raw).size(), escaped);
-        }
-    }
+    replace_all(json, "\uFFFE", "\\ufffe");
+    replace_all(json, "\uFFFF", "\\uffff");
     append_xml_escaped(out, json);
 }
 

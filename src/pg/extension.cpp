@@ -1,6 +1,7 @@
 #include "pg/extension.h"
 
 #include "pg/at_commit.h"
+#include "pg/catalog_rows.h"
 #include "pg/scan.h"
 
 extern "C" {
@@ -26,15 +27,7 @@ constexpr uint16 configuration_lock_part = 0x6d64;
 }  // namespace
 
 Oid relation_owner(Oid relid) {
-    return call([&] {
-        HeapTuple tuple = SearchSysCache1(RELOID, ObjectIdGetDatum(relid));
-        if (tuple == nullptr) {
-            return InvalidOid;
-        }
-        const Oid owner = reinterpret_cast<Form_pg_class>(GETSTRUCT(tuple))->relowner;
-        ReleaseSysCache(tuple);
-        return owner;
-    });
+    return class_row(relid).relowner;
 }
 
 Oid extension_oid() {

@@ -6,6 +6,7 @@
 #include "pg/json_value.h"
 #include "pg/row.h"
 #include "pg/text.h"
+#include "pg/transaction.h"
 
 extern "C" {
 #include <access/transam.h>
@@ -42,14 +43,8 @@ bool holds_late_cast(Oid type) {
 
 // The plugin, standing alone, has only the catalog's snapshot to offer.
 Datum call_with_snapshot(FmgrInfo& function, Datum value) {
-    const bool push = !ActiveSnapshotSet();
-    if (push) {
-        PushActiveSnapshot(GetCatalogSnapshot(TypeRelationId));
-    }
-    const Datum result = FunctionCall1(&function, value);
-    if (push) {
-        PopActiveSnapshot();
-    }
+    Datum result = 0;
+    with_snapshot(true, [&] { result = FunctionCall1(&function, value); });
     return result;
 }
 

@@ -58,8 +58,7 @@ std::string Tuple::text(const char* column) const {
 
 std::string Tuple::json(const char* column) const {
     const auto value = find(column);
-    return value ? to_utf8(call([&] { return DatumGetCString(DirectFunctionCall1(jsonb_out, *value)); }))
-                 : "";
+    return value ? json_of(*value) : "";
 }
 
 std::optional<std::vector<std::string>> Tuple::texts(const char* column) const {

@@ -18,6 +18,8 @@ struct Settings {
     int filter_timeout_ms = 1000;
     char* secret_directory = nullptr;
     char* file_directory = nullptr;
+
+    size_t max_document_bytes() const { return static_cast<size_t>(max_document_size_kb) * 1024; }
 };
 extern Settings settings;
 

@@ -4,6 +4,7 @@
 
 #include "core/text.h"
 #include "pg/extension.h"
+#include "pg/list.h"
 #include "pg/text.h"
 #include "pg/transaction.h"
 
@@ -35,10 +36,7 @@ Datum interval_datum(Duration duration) {
 
 Datum bigint_array_datum(const std::vector<int64_t>& numbers) {
     std::vector<Datum> elements(numbers.begin(), numbers.end());
-    return call([&] {
-        return PointerGetDatum(construct_array(elements.data(), static_cast<int>(elements.size()), INT8OID,
-                                               sizeof(int64), true, TYPALIGN_DOUBLE));
-    });
+    return integer_array(elements, INT8OID);
 }
 
 std::optional<std::string> read_cell(HeapTuple tuple, TupleDesc description, int column) {

@@ -72,7 +72,8 @@ struct Result {
 
 // As the current role, with its search_path.
 Result execute(std::string_view sql, const std::vector<Param>& params = {}, KeptPlans* plans = nullptr);
-// As the extension's owner, with search_path pinned and the plan kept: for our own tables only.
+// As the extension's owner, with search_path pinned and the plan kept: for our own tables and the system
+// catalogs, never a user's table or code.
 Result query(std::string_view sql, const std::vector<Param>& params = {});
 
 Instant instant_of(int64 timestamptz);

@@ -4,8 +4,10 @@
 #include "pg/fence.h"
 
 extern "C" {
+#include <access/transam.h>
 #include <catalog/namespace.h>
 #include <catalog/pg_type.h>
+#include <commands/dbcommands.h>
 #include <mb/pg_wchar.h>
 #include <utils/array.h>
 #include <utils/builtins.h>
@@ -135,7 +137,7 @@ Datum text_datum(std::string_view utf8) {
     return bytea_datum(to_server(utf8));
 }
 
-std::vector<std::string> texts_of(Datum text_array) {
+std::vector<std::string> raw_texts_of(Datum text_array) {
     Datum* elements = nullptr;
     bool* nulls = nullptr;
     int count = 0;
@@ -148,9 +150,19 @@ std::vector<std::string> texts_of(Datum text_array) {
         if (nulls[i]) {
             throw mdm::Error(sqlstate::null_value_not_allowed, "a list of names must not contain nulls");
         }
-        texts.push_back(text_of(elements[i]));
+        texts.emplace_back(bytes_of(elements[i]));
     }
     return texts;
+}
+
+std::vector<std::string> texts_of(Datum text_array) {
+    std::vector<std::string> texts = raw_texts_of(text_array);
+    std::ranges::transform(texts, texts.begin(), to_utf8);
+    return texts;
+}
+
+std::string json_of(Datum jsonb) {
+    return to_utf8(call([&] { return DatumGetCString(DirectFunctionCall1(jsonb_out, jsonb)); }));
 }
 
 Datum text_array_datum(const std::vector<std::string>& texts) {
@@ -189,6 +201,21 @@ std::string relation_name(Oid relid) {
 std::string role_name(Oid role) {
     const char* name = call([&] { return GetUserNameFromId(role, true); });
     return name == nullptr ? concat(role) : to_utf8(name);
+}
+
+std::string schema_name(Oid schema) {
+    const char* name = call([&] { return get_namespace_name(schema); });
+    return to_utf8(name != nullptr ? name : "");
+}
+
+std::string database_name() {
+    return to_utf8(call([] { return get_database_name(MyDatabaseId); }));
+}
+
+std::string type_name(Oid type, int32 typmod) {
+    const bits16 qualify = type >= FirstNormalObjectId ? FORMAT_TYPE_FORCE_QUALIFY : 0;
+    return to_utf8(
+        call([&] { return format_type_extended(type, typmod, FORMAT_TYPE_TYPEMOD_GIVEN | qualify); }));
 }
 
 }  // namespace mdm::pg

@@ -18,7 +18,9 @@ char* to_server_lossy(std::string_view utf8);  // not fenced: it raises when out
 
 std::string text_of(Datum text);
 Datum text_datum(std::string_view utf8);
-std::vector<std::string> texts_of(Datum text_array);  // throws for a null element
+std::vector<std::string> texts_of(Datum text_array);      // throws for a null element
+std::vector<std::string> raw_texts_of(Datum text_array);  // the same, in the server's encoding
+std::string json_of(Datum jsonb);
 Datum text_array_datum(const std::vector<std::string>& texts);
 // Points into the current memory context, or into the tuple.
 std::string_view bytes_of(Datum varlena);
@@ -27,8 +29,13 @@ Datum bytea_datum(std::string_view bytes);
 // For SQL.
 std::string quote_name(std::string_view identifier);
 std::string qualified_name(Oid relid);
+// Qualified unless it is built in, since a statement may run under another search path than it was written
+// under.
+std::string type_name(Oid type, int32 typmod);
 // For messages: qualified only where the search path does not find it.
 std::string relation_name(Oid relid);
 std::string role_name(Oid role);
+std::string schema_name(Oid schema);  // empty for one that is gone
+std::string database_name();
 
 }  // namespace mdm::pg

@@ -30,7 +30,7 @@ mdm::Error as_error(const std::exception_ptr& thrown) {
     } catch (const mdm::Error& error) {
         return error;
     } catch (const std::bad_alloc&) {
-        return {"53200", "out of memory"};
+        return {sqlstate::out_of_memory, "out of memory"};
     } catch (const std::exception& exception) {
         return {sqlstate::internal_error, "unexpected C++ exception in mdm_events", {}, exception.what()};
     }
@@ -90,6 +90,14 @@ std::optional<mdm::Error> attempt(const std::function<void()>& body) {
     mdm::Error error = as_error(thrown);
     if (error.code() == sqlstate::query_canceled && !in_worker()) {
         std::rethrow_exception(thrown);
+    }
+    return error;
+}
+
+std::optional<mdm::Error> permanent_error_of(const std::function<void()>& body) {
+    std::optional<mdm::Error> error = attempt(body);
+    if (error && !error->permanent()) {
+        throw mdm::Error(*error);
     }
     return error;
 }

@@ -4,6 +4,11 @@
 #include "core/clock.h"
 #include "pg/fence.h"
 
+extern "C" {
+#include <catalog/pg_proc_d.h>
+#include <utils/snapmgr.h>
+}
+
 namespace mdm::pg {
 
 // For workers: runs `body` in a transaction of its own, with an active snapshot, and commits. If anything
@@ -14,6 +19,22 @@ void transaction(const std::function<void()>& body);
 // Runs `body` in a subtransaction. If it throws, rolls back and returns the error. Outside workers, a query
 // cancel is passed on.
 std::optional<mdm::Error> attempt(const std::function<void()>& body);
+// The same, but returns only an error that the data has caused, and throws one that may pass.
+std::optional<mdm::Error> permanent_error_of(const std::function<void()>& body);
+
+// Some functions need an active snapshot. Decoding sets none, so there this lends the catalog's. It is not
+// fenced.
+template <typename Body>
+void with_snapshot(bool needed, const Body& body) {
+    const bool push = needed && !ActiveSnapshotSet();
+    if (push) {
+        PushActiveSnapshot(GetCatalogSnapshot(ProcedureRelationId));
+    }
+    body();
+    if (push) {
+        PopActiveSnapshot();
+    }
+}
 
 // A memory context that lives as long as this object.
 class Memory {

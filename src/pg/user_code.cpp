@@ -2,8 +2,10 @@
 
 #include "core/text.h"
 #include "pg/backend.h"
+#include "pg/catalog_rows.h"
 #include "pg/extension.h"
 #include "pg/inheritance.h"
+#include "pg/rights.h"
 #include "pg/text.h"
 #include "pg/transaction.h"
 
@@ -11,7 +13,6 @@ extern "C" {
 #include <access/htup_details.h>
 #include <access/xact.h>
 #include <catalog/pg_authid.h>
-#include <catalog/pg_database.h>
 #include <catalog/pg_namespace.h>
 #include <commands/trigger.h>
 #include <utils/acl.h>
@@ -43,22 +44,16 @@ List* creators_in(const char* schema) {
     return creators;
 }
 
-Oid database_owner() {
-    HeapTuple row = SearchSysCache1(DATABASEOID, ObjectIdGetDatum(MyDatabaseId));
-    const Oid owner = reinterpret_cast<Form_pg_database>(GETSTRUCT(row))->datdba;
-    ReleaseSysCache(row);
-    return owner;
-}
-
 // Whoever can create a function in a schema on the path can capture calls with a better-matching signature.
 bool is_safe_on_path(const std::string& schema, Oid role) {
     const char* name = to_server(schema);
+    const Oid database_owner = database_row(MyDatabaseId).datdba;
     return !schema.empty() && call([&] {
         const List* creators = creators_in(name);
         for (int i = 0; i < list_length(creators); ++i) {
             const Oid creator = list_nth_oid(creators, i);
             if (creator == ACL_ID_PUBLIC ||
-                !has_privs_of_role(creator == ROLE_PG_DATABASE_OWNER ? database_owner() : creator, role)) {
+                !has_privs_of_role(creator == ROLE_PG_DATABASE_OWNER ? database_owner : creator, role)) {
                 return false;
             }
         }
@@ -85,10 +80,10 @@ void defer_constraints(bool deferred) {
 }  // namespace
 
 Oid role_to_run(Oid handler_owner, Oid object_owner, std::string_view object) {
-    if (call([&] { return has_privs_of_role(object_owner, handler_owner); })) {
+    if (acts_as(object_owner, handler_owner)) {
         return handler_owner;
     }
-    if (call([&] { return has_privs_of_role(handler_owner, object_owner); })) {
+    if (acts_as(handler_owner, object_owner)) {
         return object_owner;
     }
     throw mdm::Error(

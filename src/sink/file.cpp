@@ -4,9 +4,10 @@
 
 #include "core/error.h"
 #include "core/text.h"
-#include "sink/net/checks.h"
 #include "sink/net/line_file.h"
 #include "sink/net/names.h"
+#include "sink/net/options.h"
+#include "sink/net/payload_checks.h"
 #include "sink/sink.h"
 
 namespace mdm::sink {
@@ -93,7 +94,7 @@ class FileSink final : public NetworkSink {
             by_target[item->target()].push_back(item->value());
             Ledger::mark_sent(*item);
         }
-        slow_ = Deadline(5s);
+        slow_ = Countdown(5s);
         writing_.emplace([settings = settings_, by_target = std::move(by_target),
                           owner_of_values = shared_ledger()] {
             const Descriptor directory = open_directory(settings.root, settings.below);
@@ -106,7 +107,7 @@ class FileSink final : public NetworkSink {
 
     Settings settings_;
     std::optional<Background<bool>> writing_;
-    Deadline slow_;
+    Countdown slow_;
 };
 
 std::string probe(const Options& options, const Host& host, Duration /*timeout*/) {

@@ -1,5 +1,6 @@
 // The http sink: JSON messages are posted in arrays, and any others one by one.
 #include "sink/http/poster.h"
+#include "sink/net/payload_checks.h"
 
 namespace mdm::sink {
 namespace {

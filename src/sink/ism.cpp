@@ -4,7 +4,8 @@
 
 #include "core/error.h"
 #include "core/text.h"
-#include "sink/net/checks.h"
+#include "sink/net/options.h"
+#include "sink/net/payload_checks.h"
 #include "sink/net/tcp_connection.h"
 #include "sink/sink.h"
 
@@ -66,7 +67,7 @@ class IsmSink final : public NetworkSink {
             connection_.reset();
         }
         if (!busy_ && ledger().next() != nullptr) {
-            patience_ = Deadline(settings_.timeout);
+            patience_ = Countdown(settings_.timeout);
         }
         if (!connection_ && ledger().next() != nullptr) {
             connection_.emplace(settings_.host, settings_.port);
@@ -124,7 +125,7 @@ class IsmSink final : public NetworkSink {
     void settle() {
         const uint64_t acknowledged = written_ - connection_->unacknowledged();
         if (std::exchange(acknowledged_, acknowledged) != acknowledged) {
-            patience_ = Deadline(settings_.timeout);
+            patience_ = Countdown(settings_.timeout);
         }
         for (; !sent_.empty() && sent_.front().end <= acknowledged; sent_.pop_front()) {
             Ledger::deliver(*sent_.front().item);
@@ -139,12 +140,12 @@ class IsmSink final : public NetworkSink {
     uint64_t acknowledged_ = 0;
     std::deque<Sent> sent_;
     bool busy_ = false;
-    Deadline patience_;
+    Countdown patience_;
 };
 
 std::string probe(const Options& options, const Host& /*host*/, Duration timeout) {
     const Settings settings = read_settings(options);
-    const Deadline deadline(timeout);
+    const Countdown deadline(timeout);
     TcpConnection connection(settings.host, settings.port);
     while (!connection.connected()) {
         if (deadline.passed()) {

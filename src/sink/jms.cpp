@@ -9,7 +9,8 @@
 #include <algorithm>
 
 #include "sink/jms/connection.h"
-#include "sink/net/names.h"
+#include "sink/net/payload_checks.h"
+#include "sink/net/peer_text.h"
 
 namespace mdm::sink {
 namespace {
@@ -107,7 +108,7 @@ class JmsSink final : public NetworkSink {
   private:
     void advance() override {
         if (!busy_) {
-            patience_ = Deadline(settings_.timeout);
+            patience_ = Countdown(settings_.timeout);
         }
         if (connection_) {
             receive();
@@ -240,7 +241,7 @@ class JmsSink final : public NetworkSink {
         }
         busy_keys_.remove(*item);
         bytes_in_flight_ -= weight(*item);
-        patience_ = Deadline(settings_.timeout);
+        patience_ = Countdown(settings_.timeout);
         if (state == PN_ACCEPTED) {
             Ledger::deliver(*item);
         } else {
@@ -267,11 +268,11 @@ class JmsSink final : public NetworkSink {
     size_t bytes_in_flight_ = 0;
     uint64_t deliveries_ = 0;
     bool busy_ = false;
-    Deadline patience_;
+    Countdown patience_;
 };
 
 std::string probe(const Options& options, const Host& host, Duration timeout) {
-    const Deadline deadline(timeout);
+    const Countdown deadline(timeout);
     jms::Connection connection(settings_with_secrets(options, host).broker);
     while (!deadline.passed()) {
         connection.exchange([](pn_delivery_t*) {});

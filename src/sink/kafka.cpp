@@ -86,7 +86,7 @@ std::string probe_brokers(const Options& options, const Host& host, Duration tim
     const std::shared_ptr<kafka::Client> client = kafka::Client::open(settings, nullptr);
     Background<int> brokers([client, timeout] {
         const rd_kafka_metadata_t* answer = nullptr;
-        rd_kafka_metadata(client->handle(), 0, nullptr, &answer, Deadline(timeout).milliseconds_left());
+        rd_kafka_metadata(client->handle(), 0, nullptr, &answer, Countdown(timeout).milliseconds_left());
         const Owned<const rd_kafka_metadata_t, rd_kafka_metadata_destroy> metadata(answer);
         return metadata ? metadata->broker_cnt : 0;
     });
@@ -121,7 +121,7 @@ std::string probe_brokers(const Options& options, const Host& host, Duration tim
 }
 
 std::string probe(const Options& options, const Host& host, Duration timeout) {
-    const Deadline deadline(timeout);
+    const Countdown deadline(timeout);
     std::string found = probe_brokers(options, host, timeout);
     if (std::optional<kafka::Registry> registry = kafka::Registry::from(options, host)) {
         registry->read_secrets(host);

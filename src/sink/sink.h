@@ -115,7 +115,7 @@ struct Spec {
     const Payload& payload;
     const Host& host;
     uint64_t stream_id = 0;          // with the publisher's id, names it uniquely among all databases
-    catalog::ConfigPtr kept_config;  // the same, for a sink that keeps references into it
+    catalog::ConfigPtr kept_config;  // owns `config`, for a sink that keeps references into it
     // Takes those of the payload's state_targets that the peer will not keep for ever. A sink may keep it.
     std::function<void(const std::vector<std::string>&)> note_expiring;
     // Says that keys get other bytes from now on. A network sink may keep it, and call it from poll().

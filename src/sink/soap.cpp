@@ -1,6 +1,7 @@
 // The soap sink: one envelope per message, in SOAP 1.1 or 1.2.
 #include "core/text.h"
 #include "sink/http/poster.h"
+#include "sink/net/payload_checks.h"
 
 namespace mdm::sink {
 namespace {

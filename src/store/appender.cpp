@@ -1,6 +1,7 @@
 #include "store/appender.h"
 
 #include "pg/extension.h"
+#include "pg/list.h"
 #include "pg/sql.h"
 #include "pg/table_writer.h"
 #include "pg/text.h"
@@ -11,7 +12,6 @@ extern "C" {
 #include <catalog/pg_type.h>
 #include <executor/tuptable.h>
 #include <storage/bufmgr.h>
-#include <utils/array.h>
 #include <utils/pg_lsn.h>
 #include <utils/snapmgr.h>
 }
@@ -24,15 +24,6 @@ namespace {
 constexpr size_t chunk_size = 256 * 1024;
 constexpr size_t max_open_bytes = 4 << 20;
 constexpr size_t max_kept_writers = 32;
-
-Datum integer_array(std::vector<Datum>& elements, Oid type) {
-    const bool wide = type == INT8OID;
-    return pg::call([&] {
-        return PointerGetDatum(construct_array(elements.data(), static_cast<int>(elements.size()), type,
-                                               wide ? sizeof(int64) : sizeof(int32), true,
-                                               wide ? TYPALIGN_DOUBLE : TYPALIGN_INT));
-    });
-}
 
 }  // namespace
 
@@ -52,11 +43,11 @@ std::array<Datum, chunk_columns> Appender::row_of(std::string_view record) {
         counts[i] = in.varint();
         totals[i] = so_far.by_publisher[DatumGetInt32(ids[i])] += counts[i];
     }
-    row[5] = integer_array(ids, INT4OID);
-    row[6] = integer_array(counts, INT4OID);
+    row[5] = pg::integer_array(ids, INT4OID);
+    row[6] = pg::integer_array(counts, INT4OID);
     row[7] = pg::bytea_datum(in.rest());
     row[8] = LSNGetDatum(so_far.from_lsn);
-    row[9] = integer_array(totals, INT8OID);
+    row[9] = pg::integer_array(totals, INT8OID);
     return row;
 }
 

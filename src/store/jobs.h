@@ -51,6 +51,7 @@ bool has_begun_a_backfill(int32_t publisher_id);
 // Records a page, unless the job is past it. The last page also removes old finished jobs.
 void advance_backfill(int32_t publisher_id, const BackfillPage& page);
 
+// Records that consumers may have missed changes, which diagnose() reports until a backfill has run.
 void mark_stale(int32_t publisher_id, std::string_view reason);
 
 // What a publisher still has to do of these, for changes that committed before `lsn`; empty for nothing.

@@ -24,7 +24,6 @@ using namespace std::chrono_literals;
 // Half the ring is enough for a full store. The other half lets segments close by age.
 constexpr int full_segments = ring_size / 2;
 constexpr int64_t row_overhead = 200;  // of a chunk, beside its events
-constexpr std::string_view deadlock_detected = "40P01";
 
 int64_t max_size() {
     return int64_t{pg::settings.max_store_size_mb} << 20;
@@ -40,7 +39,8 @@ struct Waiting {
 // Runs `body` in a subtransaction, and returns false if it gave up on a lock. Other errors are passed on.
 bool unless_locked(const std::function<void()>& body) {
     const std::optional<Error> error = pg::attempt(body);
-    if (error && error->code() != sqlstate::lock_not_available && error->code() != deadlock_detected) {
+    if (error && error->code() != sqlstate::lock_not_available &&
+        error->code() != sqlstate::deadlock_detected) {
         throw Error(*error);
     }
     return !error;

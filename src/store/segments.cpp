@@ -1,6 +1,7 @@
 #include "store/segments.h"
 
 #include "pg/extension.h"
+#include "pg/list.h"
 #include "pg/sql.h"
 #include "pg/transaction.h"
 
@@ -8,7 +9,6 @@ extern "C" {
 #include <access/genam.h>
 #include <access/htup_details.h>
 #include <access/stratnum.h>
-#include <utils/array.h>
 #include <utils/fmgroids.h>
 #include <utils/fmgrprotos.h>
 #include <utils/pg_lsn.h>
@@ -21,19 +21,12 @@ namespace mdm::store {
 
 namespace {
 
-template <typename Integer>
-std::span<const Integer> integers(Datum array) {
-    const ArrayType* plain = pg::call([&] { return DatumGetArrayTypeP(array); });
-    return {reinterpret_cast<const Integer*>(ARR_DATA_PTR(plain)),
-            ARR_NDIM(plain) == 0 ? 0 : static_cast<size_t>(ARR_DIMS(plain)[0])};
-}
-
 // From an array that has an element for each of the chunk's publishers.
 template <typename Integer>
 Integer element_for(const pg::Tuple& row, const char* column, int32_t publisher_id) {
-    const std::span<const int32_t> ids = integers<int32_t>(row.datum("publisher_ids"));
+    const std::span<const int32_t> ids = pg::integers_of<int32_t>(row.datum("publisher_ids"));
     const auto found = std::ranges::find(ids, publisher_id);
-    return found == ids.end() ? 0 : integers<Integer>(row.datum(column))[found - ids.begin()];
+    return found == ids.end() ? 0 : pg::integers_of<Integer>(row.datum(column))[found - ids.begin()];
 }
 
 }  // namespace

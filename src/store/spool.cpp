@@ -60,6 +60,10 @@ void Spool::for_each(const std::function<void(std::string_view)>& visit) const {
 
 void Spool::drain(const std::function<void(std::string_view)>& visit) {
     for_each(visit);
+    clear();
+}
+
+void Spool::clear() {
     if (file_ >= 0) {
         pg::call([&] { FileClose(std::exchange(file_, -1)); });
     }

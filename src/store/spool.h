@@ -18,13 +18,14 @@ class Spool {
     void for_each(const std::function<void(std::string_view)>& visit) const;
     // The same, and leaves the spool empty.
     void drain(const std::function<void(std::string_view)>& visit);
+    void clear();
 
   private:
     void spill();
 
     size_t max_in_memory_;
     Buffer records_;
-    int file_ = -1;  // closed by drain(), or when the process exits
+    int file_ = -1;  // closed by clear(), or when the process exits
     std::vector<size_t> spilled_sizes_;
     int64_t file_size_ = 0;
 };

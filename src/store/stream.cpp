@@ -1,6 +1,7 @@
 #include "store/stream.h"
 
 #include "pg/sql.h"
+#include "store/cursor.h"
 #include "store/segments.h"
 
 namespace mdm::store {
@@ -35,7 +36,7 @@ void record_server() {
 
 void break_stream(const std::string& reason) {
     pg::query("UPDATE mdm_events.stream SET gap = $1", {reason});
-    pg::query("UPDATE mdm_events.cursor SET gap = $1 WHERE gap IS NULL", {reason});
+    put_cursors_in_gap(reason);
 }
 
 void remove_stream() {

@@ -205,7 +205,7 @@ class DeliveryWorker {
         return true;
     }
 
-    // Returns whether to exit now, having done so.
+    // Returns true once the lane is given back. The worker then exits.
     bool give_lane_back() {
         const bool is_over = load_.is_hardly_needed(steady_now()) || borrowed_lanes_are_needed();
         if (!served_.empty()) {
@@ -270,7 +270,7 @@ extern "C" PGDLLEXPORT void mdm_events_delivery_main(Datum argument) {
         const Assignment assignment = Assignment::unpack(argument);
         Database& database = shared()->databases.at(assignment.database);
         Lane& lane = database.lanes.at(assignment.lane);
-        lane.wake_at = {};
+        lane.wake_at = mdm::Tick();
         run_worker(database, lane.process, lane.key.owner, [&] {
             wake_capture_on_commit(false);
             // A publisher that meets a lock backs off, so that the others go on.

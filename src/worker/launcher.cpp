@@ -238,8 +238,8 @@ class Launcher {
         std::ranges::sort(stopped, {}, [](const auto& entry) { return entry.second->process.started_at; });
         bool waiting = false;
         for (const auto& [database, lane] : stopped) {
-            if (!lane->has_work && lane->wake_at > steady_now()) {
-                next_wake_ = std::min(next_wake_, lane->wake_at);
+            if (!lane->has_work && lane->wake_at.load() > steady_now()) {
+                next_wake_ = std::min(next_wake_, lane->wake_at.load());
             } else if (running < pg::settings.max_delivery_workers &&
                        launch(*database, lane->process, lane - database->lanes.data())) {
                 ++running;

@@ -7,8 +7,8 @@
 #include "core/shared_text.h"
 #include "pg/fence.h"
 #include "sink/net/background.h"
-#include "worker/delivery/renderer.h"
 #include "worker/runtime/process.h"
+#include "worker/runtime/sink_host.h"
 
 extern "C" {
 #include <pgstat.h>
@@ -64,7 +64,7 @@ std::string run_probe(Exchange& exchange) {
     sink::Background<std::string> probe([run = sink::find_type(exchange.type.get()).probe, options,
                                          host = detached_host(options),
                                          timeout = exchange.timeout] { return run(options, host, timeout); });
-    const sink::Deadline deadline(exchange.timeout + 2s);
+    const sink::Countdown deadline(exchange.timeout + 2s);
     while (!probe.done()) {
         if (ShutdownRequestPending != 0 || deadline.passed()) {
             throw Error(sqlstate::io_error, deadline.passed() ? "timed out" : "the test was stopped");
@@ -141,9 +141,7 @@ std::string probe_sink(const catalog::Sink& sink, Duration timeout) {
 extern "C" PGDLLEXPORT void mdm_events_probe_main(Datum segment_handle) {
     pqsignal(SIGTERM, SignalHandlerForShutdownRequest);
     BackgroundWorkerUnblockSignals();
-    // exit() would tear the libraries down under their own threads. Shared memory is released before this
-    // runs.
-    on_proc_exit([](int code, Datum) { _exit(code); }, 0);
+    on_proc_exit(mdm::worker::leave_at_once, 0);
     // It is gone if the session was cancelled before we started.
     if (dsm_segment* segment = dsm_attach(DatumGetUInt32(segment_handle))) {
         mdm::pg::guard([segment] {

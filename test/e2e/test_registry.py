@@ -15,14 +15,13 @@ from sink_support import (
     assert_nowhere,
     create_sink,
     dead_letters,
-    insert,
     java_partitions,
     probe,
     probe_failure,
     publish,
     wait_for_error,
 )
-from streams import findings
+from streams import findings, insert
 
 AVRO = {"encoding": "avro"}
 SECRET = "marker-registry-7d1e"
@@ -273,7 +272,10 @@ def test_a_message_that_is_too_large_is_a_dead_letter_that_can_be_read(db, kafka
         ({"url": "http://127.0.0.1:1", "password": "pw"}, "is a secret"),
         ({"url": "http://127.0.0.1:1", "token": "t"}, "is a secret"),
         ({"url": "http://127.0.0.1:1", "ca_file": "x"}, "without TLS"),
-        ({"url": "http://127.0.0.1:1", "token_file": "x", "username": "a", "password_file": "x"}, "cannot be given"),
+        (
+            {"url": "http://127.0.0.1:1", "token_file": "x", "username": "a", "password_file": "x"},
+            "would both set the Authorization header",
+        ),
     ],
 )
 def test_mistaken_options_are_refused(db, options, words):

@@ -6,6 +6,7 @@
 #include "api/reconfiguration.h"
 #include "api/row_change.h"
 #include "api/staleness.h"
+#include "api/table_keys.h"
 #include "catalog/load.h"
 #include "catalog/master_data.h"
 #include "core/columns.h"
@@ -39,7 +40,8 @@ void set_meta(const Call& call, RowChange& row, Oid relid, const std::string& wh
     for (const std::string& key : mapping.keys()) {
         const std::string name = keyword("meta column", key, mappable);
         if (std::ranges::find(names, name) != names.end()) {
-            throw Error("42701", concat(titled("meta column", name), " is mapped twice"), "Map it once.");
+            throw Error(sqlstate::duplicate_column, concat(titled("meta column", name), " is mapped twice"),
+                        "Map it once.");
         }
         if (const auto column = mapping.text(key)) {
             check_columns(relid, {*column});

@@ -9,8 +9,10 @@
 #include "api/row_change.h"
 #include "api/staleness.h"
 #include "api/table_names.h"
+#include "pg/rights.h"
 #include "pg/text.h"
 #include "store/repairs.h"
+#include "worker/control/server_settings.h"
 #include "worker/control/stream.h"
 
 extern "C" {
@@ -39,7 +41,7 @@ RowChange handler_row(const Call& call, const std::string& what) {
 }
 
 void check_new_owner(Oid owner) {
-    if (!is_administrator() && !pg::call([&] { return has_privs_of_role(GetUserId(), owner); })) {
+    if (!is_administrator() && !pg::acts_as(GetUserId(), owner)) {
         throw Error(sqlstate::insufficient_privilege,
                     concat("must be a member of ", titled("role", pg::role_name(owner))),
                     "A handler acts as its owner. Ask an administrator to hand it over.");

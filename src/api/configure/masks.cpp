@@ -4,6 +4,7 @@
 #include "api/entity_rows.h"
 #include "api/reconfiguration.h"
 #include "api/staleness.h"
+#include "api/table_keys.h"
 #include "catalog/load.h"
 #include "catalog/mask_reach.h"
 #include "pg/text.h"

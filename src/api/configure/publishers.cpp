@@ -6,11 +6,13 @@
 #include "api/reconfiguration.h"
 #include "api/row_change.h"
 #include "api/staleness.h"
+#include "api/table_keys.h"
 #include "api/table_names.h"
 #include "api/view_tables.h"
 #include "catalog/load.h"
 #include "pg/text.h"
 #include "sink/sink.h"
+#include "store/jobs.h"
 #include "store/repairs.h"
 #include "worker/control/stream.h"
 
@@ -20,7 +22,6 @@ namespace {
 using catalog::Config;
 using catalog::Publisher;
 
-constexpr auto processor_names = std::to_array<std::string_view>({"simple", "batching", "grouping"});
 constexpr auto failure_names = std::to_array<std::string_view>({"dead_letter", "stop"});
 
 std::string sink_for(const Config& config, const std::string& given) {
@@ -84,13 +85,13 @@ RowChange publisher_row(const Call& call, const Config& config, const catalog::H
         return keyword("meta column", to_lower(word).starts_with("meta_") ? word.substr(5) : word,
                        meta_names);
     });
-    row.copy_keyword("processor", processor_names);
+    row.copy_keyword("processor", std::span(catalog::processor_names).subspan(1));
     row.copy_keyword("on_failure", failure_names);
     if (call.has("sink")) {
         row.set("sink", sink_for(config, call.text("sink")));
     }
     if (constexpr size_t max_target = 1000; call.optional_text("target").value_or("").size() > max_target) {
-        throw Error("42622", concat("the target of ", what, " is too long"),
+        throw Error(sqlstate::name_too_long, concat("the target of ", what, " is too long"),
                     concat("It can have at most ", max_target, " bytes."));
     }
     return row;
@@ -113,7 +114,7 @@ void repair_tree(const Publisher& publisher) {
     }
     pg::query("DELETE FROM mdm_events.node WHERE publisher_id = $1 AND id <> ALL ($2)",
               {publisher.id, sound});
-    worker::mark_stale(publisher.id, "a table of its tree was dropped");
+    store::mark_stale(publisher.id, "a table of its tree was dropped");
 }
 
 void create_publisher(const Call& call) {

@@ -2,15 +2,14 @@
 #include "api/access.h"
 #include "api/capturable.h"
 #include "api/ddl/notes.h"
-#include "api/entity_rows.h"
 #include "api/reconfiguration.h"
 #include "api/table_names.h"
 #include "api/view_tables.h"
 #include "catalog/load.h"
 #include "pg/at_commit.h"
 #include "pg/text.h"
+#include "store/jobs.h"
 #include "store/repairs.h"
-#include "worker/control/stream.h"
 
 namespace mdm::api {
 namespace {
@@ -143,7 +142,7 @@ void replace_source(const Call& call) {
             (other != nullptr && change.before().covers(publisher, other->id))) {
             const std::string reason =
                 concat("the table of ", titled("entity", entity->name), " was replaced");
-            worker::mark_stale(id, reason);
+            store::mark_stale(id, reason);
             const catalog::ConfigPtr now = catalog::current_config();
             const auto same = now->publishers.find(id);
             if (change.before().keys_depend_on(publisher, entity->id) ||

@@ -3,9 +3,10 @@
 #include "api/reconfiguration.h"
 #include "api/roles.h"
 #include "api/row_change.h"
+#include "catalog/load.h"
 #include "pg/text.h"
 #include "sink/sink.h"
-#include "worker/delivery/renderer.h"
+#include "worker/runtime/sink_host.h"
 
 namespace mdm::api {
 namespace {
@@ -157,7 +158,7 @@ void revoke_sink(const Call& call) {
     std::erase(revoked.grantees, role);
     refuse_if_used(config, *sink, "revoke", [&](const catalog::Publisher& publisher) {
         const Oid owner = config.handler_of(publisher).owner;
-        return may_use(*sink, owner) && !may_use(revoked, owner);
+        return catalog::may_use(*sink, owner) && !catalog::may_use(revoked, owner);
     });
     pg::query("DELETE FROM mdm_events.sink_grant WHERE sink_id = $1 AND grantee = $2", {sink->id, role});
     record_role_dependencies();

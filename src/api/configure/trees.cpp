@@ -8,6 +8,7 @@
 #include "api/reconfiguration.h"
 #include "api/row_change.h"
 #include "api/staleness.h"
+#include "api/table_keys.h"
 #include "catalog/load.h"
 #include "pg/text.h"
 
@@ -149,7 +150,7 @@ void check_room(const Publisher& publisher, const Parent& parent) {
 void check_column_clash(const Parent& parent, const std::string& name, NodeKind kind, const Join& join) {
     const bool replaces = kind == NodeKind::lookup && std::ranges::count(join.referring, name) > 0;
     if (!replaces && catalog::shape_of(*parent.entity)->find(name)) {
-        throw Error("42701",
+        throw Error(sqlstate::duplicate_column,
                     concat(titled(kind_name(kind), name), " clashes with a column of ",
                            pg::relation_name(parent.entity->relid)),
                     "Give it another name. Only a lookup can replace a column: the one that refers to it.");
@@ -174,7 +175,7 @@ void set_order(const Call& call, RowChange& row, const catalog::Entity& entity) 
     for (const std::string& column : columns) {
         const Oid type = shape->columns[*shape->find(column)].type;
         if (pg::call([&] { return lookup_type_cache(type, TYPECACHE_LT_OPR)->lt_opr; }) == InvalidOid) {
-            throw Error("42883",
+            throw Error(sqlstate::undefined_function,
                         concat("cannot order by ", titled("column", column), ": its type has no order"),
                         "Order by another column.");
         }

@@ -2,6 +2,7 @@
 // it, so that a column which takes that name is published in its turn.
 #include "api/ddl/column_change.h"
 #include "api/ddl/notes.h"
+#include "api/ddl/shared_rows.h"
 #include "api/staleness.h"
 #include "api/table_names.h"
 #include "catalog/load.h"

@@ -1,6 +1,7 @@
 // What reads a column by its name: keys, joins, orders, meta columns, labels and expressions.
 #include "api/ddl/column_change.h"
 #include "api/ddl/notes.h"
+#include "api/ddl/shared_rows.h"
 #include "api/entity_rows.h"
 #include "api/kept_masks.h"
 #include "api/staleness.h"

@@ -3,6 +3,7 @@
 #include "api/column_names.h"
 #include "api/ddl/column_change.h"
 #include "api/ddl/notes.h"
+#include "api/ddl/shared_rows.h"
 #include "catalog/load.h"
 
 extern "C" {

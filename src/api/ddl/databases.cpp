@@ -1,14 +1,16 @@
 #include "api/ddl/databases.h"
 
+#include "pg/catalog_rows.h"
 #include "pg/extension.h"
+#include "pg/list.h"
+#include "pg/rights.h"
 #include "worker/runtime/commit_hook.h"
+#include "worker/runtime/holds.h"
 
 extern "C" {
-#include <access/htup_details.h>
 #include <access/xact.h>
 #include <catalog/namespace.h>
 #include <catalog/pg_authid.h>
-#include <catalog/pg_database.h>
 #include <catalog/pg_extension.h>
 #include <commands/dbcommands.h>
 #include <commands/defrem.h>
@@ -20,37 +22,15 @@ extern "C" {
 namespace mdm::api {
 namespace {
 
-// Copies the start of a catalog row; zeros where there is none.
-template <typename Form>
-Form catalog_row(int cache, Oid key, size_t size) {
-    Form row{};
-    pg::call([&] {
-        if (HeapTuple tuple = SearchSysCache1(cache, ObjectIdGetDatum(key))) {
-            memcpy(&row, GETSTRUCT(tuple), size);
-            ReleaseSysCache(tuple);
-        }
-    });
-    return row;
-}
-
-FormData_pg_database database_row(Oid database) {
-    return catalog_row<FormData_pg_database>(DATABASEOID, database,
-                                             offsetof(FormData_pg_database, datconnlimit));
-}
-
-bool acts_as(Oid role) {
-    return pg::call([&] { return has_privs_of_role(GetUserId(), role); });
-}
-
 bool may_create_databases() {
-    const auto role =
-        catalog_row<FormData_pg_authid>(AUTHOID, GetUserId(), offsetof(FormData_pg_authid, rolconnlimit));
+    const auto role = pg::catalog_row<FormData_pg_authid>(offsetof(FormData_pg_authid, rolconnlimit), [] {
+        return SearchSysCache1(AUTHOID, ObjectIdGetDatum(GetUserId()));
+    });
     return role.rolsuper || role.rolcreatedb;
 }
 
 const char* option_value(const List* options, std::string_view name) {
-    for (int i = 0; i < list_length(options); ++i) {
-        auto* option = static_cast<DefElem*>(list_nth(options, i));
+    for (DefElem* option : pg::elements_of<DefElem>(options)) {
         if (option->defname == name && option->arg != nullptr) {
             return pg::call([&] { return defGetString(option); });
         }
@@ -61,10 +41,10 @@ const char* option_value(const List* options, std::string_view name) {
 // Only a copy can be made of the current database; anyone who may create one may copy a template.
 void release_named(const char* name, bool copying) {
     const FormData_pg_database database =
-        database_row(pg::call([&] { return get_database_oid(name, true); }));
+        pg::database_row(pg::call([&] { return get_database_oid(name, true); }));
     if (database.oid != InvalidOid && (copying || database.oid != MyDatabaseId) &&
-        (acts_as(database.datdba) || (copying && database.datistemplate))) {
-        worker::release_database(database.oid, false);
+        (pg::acts_as(GetUserId(), database.datdba) || (copying && database.datistemplate))) {
+        worker::release_database(database.oid);
     }
 }
 
@@ -73,29 +53,29 @@ bool drops_extension(const DropStmt& statement) {
         (statement.removeType != OBJECT_SCHEMA || statement.behavior != DROP_CASCADE)) {
         return false;
     }
-    for (int i = 0; i < list_length(statement.objects); ++i) {
-        if (strcmp(strVal(list_nth(statement.objects, i)), pg::extension_name) == 0) {
-            return true;
-        }
-    }
-    return false;
+    return std::ranges::any_of(pg::elements_of<String>(statement.objects), [](const String* name) {
+        return strcmp(name->sval, pg::extension_name) == 0;
+    });
 }
 
 bool drops_extension(const DropOwnedStmt& statement) {
-    for (int i = 0; i < list_length(statement.roles); ++i) {
-        const auto* role = static_cast<const RoleSpec*>(list_nth(statement.roles, i));
-        if (pg::call([&] { return get_rolespec_oid(role, true); }) == pg::extension_owner()) {
-            return true;
-        }
-    }
-    return false;
+    return std::ranges::any_of(pg::elements_of<RoleSpec>(statement.roles), [](const RoleSpec* role) {
+        return pg::call([&] { return get_rolespec_oid(role, true); }) == pg::extension_owner();
+    });
+}
+
+// A worker has to come afterwards, and drop the slot.
+void release_for_good() {
+    worker::notify_workers_at_commit();
+    worker::release_database(MyDatabaseId);
 }
 
 // Dropping our tables takes their locks one by one, which could deadlock with a worker that is still there.
 template <typename Statement>
 void release_before_drop(const Statement& statement) {
-    if (pg::extension_oid() != InvalidOid && drops_extension(statement) && acts_as(pg::extension_owner())) {
-        worker::release_database(MyDatabaseId, true);
+    if (pg::extension_oid() != InvalidOid && drops_extension(statement) &&
+        pg::acts_as(GetUserId(), pg::extension_owner())) {
+        release_for_good();
     }
 }
 
@@ -135,10 +115,10 @@ void release_for(const Node* statement, bool top_level) {
 void release_for_drop(Oid catalog, Oid object) {
     if (catalog == ExtensionRelationId) {
         if (object == pg::extension_oid()) {
-            worker::release_database(MyDatabaseId, true);
+            release_for_good();
         }
-    } else if (object != MyDatabaseId && !database_row(object).datistemplate) {
-        worker::release_database(object, true);
+    } else if (object != MyDatabaseId && !pg::database_row(object).datistemplate) {
+        worker::release_database(object);
     }
 }
 

@@ -8,11 +8,13 @@
 #include "api/publications.h"
 #include "api/roles.h"
 #include "api/subscribed_tables.h"
-#include "api/view_tables.h"
 #include "core/text.h"
+#include "pg/catalog_rows.h"
 #include "pg/extension.h"
 #include "pg/inheritance.h"
+#include "pg/list.h"
 #include "pg/text.h"
+#include "worker/control/server_settings.h"
 #include "worker/control/stream.h"
 
 extern "C" {
@@ -66,35 +68,20 @@ bool installed() {
     return extension != InvalidOid && !(creating_extension && CurrentExtensionObject == extension);
 }
 
-// Until the command counter advances, the caches still show a row as it was before the hook's event.
-FormData_pg_class class_row(Oid relid) {
-    FormData_pg_class row{};
-    pg::call([&] {
-        if (HeapTuple tuple = SearchSysCache1(RELOID, ObjectIdGetDatum(relid))) {
-            memcpy(&row, GETSTRUCT(tuple), CLASS_TUPLE_SIZE);
-            ReleaseSysCache(tuple);
-        }
-    });
-    return row;
-}
-
-// A view counts, since one can be a publisher's root.
+// A view counts, since one can be a publisher's root. Until the command counter advances, the caches still
+// show a row as it was before the hook's event.
 std::optional<FormData_pg_class> lasting_table(Oid relid) {
-    const FormData_pg_class row = class_row(relid);
+    const FormData_pg_class row = pg::class_row(relid);
     const bool table = row.relkind == RELKIND_RELATION || row.relkind == RELKIND_PARTITIONED_TABLE ||
                        row.relkind == RELKIND_FOREIGN_TABLE || row.relkind == RELKIND_VIEW;
     return table && row.relpersistence != RELPERSISTENCE_TEMP ? std::optional(row) : std::nullopt;
 }
 
 TableName full_name(const FormData_pg_class& table) {
-    const char* schema = pg::call([&] { return get_namespace_name(table.relnamespace); });
-    return {pg::to_utf8(schema != nullptr ? schema : ""), pg::to_utf8(NameStr(table.relname))};
+    return {pg::schema_name(table.relnamespace), pg::to_utf8(NameStr(table.relname))};
 }
 
 void note_relation(Ddl& ddl, ObjectAccessType access, Oid relid, int16_t attnum) {
-    if (attnum == 0 && access == OAT_POST_CREATE) {
-        ddl.new_relations.push_back(relid);
-    }
     if (attnum == 0 && (access == OAT_POST_CREATE || (access == OAT_POST_ALTER && ddl.renames))) {
         ddl.newly_named.push_back(relid);
     }
@@ -179,8 +166,7 @@ Oid table_named(const RangeVar* name) {
 
 // Notes what the object access hook is not told. Call it first: running a statement may scribble on it.
 void note_alter_table(Ddl& ddl, const AlterTableStmt& statement) {
-    for (int i = 0; i < list_length(statement.cmds); ++i) {
-        const auto* command = static_cast<const AlterTableCmd*>(list_nth(statement.cmds, i));
+    for (const AlterTableCmd* command : pg::elements_of<AlterTableCmd>(statement.cmds)) {
         if (command->subtype == AT_DropColumn) {
             ddl.cascade = ddl.cascade || command->behavior == DROP_CASCADE;
         } else if (command->subtype == AT_ReplicaIdentity) {
@@ -266,10 +252,8 @@ Oid respelled_type(const Node* statement) {
         }
     } else if (IsA(statement, AlterTableStmt)) {
         const auto* change = reinterpret_cast<const AlterTableStmt*>(statement);
-        for (int i = 0; i < list_length(change->cmds); ++i) {
-            const AlterTableType action =
-                static_cast<const AlterTableCmd*>(list_nth(change->cmds, i))->subtype;
-            if (action == AT_AddColumn || action == AT_DropColumn) {
+        for (const AlterTableCmd* command : pg::elements_of<AlterTableCmd>(change->cmds)) {
+            if (command->subtype == AT_AddColumn || command->subtype == AT_DropColumn) {
                 composite = change->relation;
             }
         }
@@ -295,7 +279,6 @@ void run_and_follow(const Node* statement, const std::function<void()>& run) {
     }
     ddl.respelled_type = respelled_type(statement);
     follow_dropped_tables(ddl);
-    std::erase_if(ddl.new_relations, [](Oid relid) { return !lasting_table(relid) || is_view(relid); });
     std::erase_if(ddl.newly_named, [](Oid relid) { return !lasting_table(relid); });
     follow_table_names(ddl);
     follow_column_changes(ddl);
@@ -358,7 +341,7 @@ void on_utility(PlannedStmt* plan, const char* text, bool read_only_tree, Proces
 }  // namespace
 
 bool is_temporary(Oid relid) {
-    return class_row(relid).relpersistence == RELPERSISTENCE_TEMP;
+    return pg::class_row(relid).relpersistence == RELPERSISTENCE_TEMP;
 }
 
 void install_hooks() {

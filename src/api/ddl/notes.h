@@ -46,8 +46,7 @@ struct Ddl {
     std::vector<ColumnBefore> dropped_columns;
     std::vector<DroppedTable> dropped_tables;
     std::vector<RenamedTable> renamed_tables;  // also moved to another schema, or with theirs
-    std::vector<Oid> new_relations;
-    std::vector<Oid> newly_named;  // tables and views that were made or renamed
+    std::vector<Oid> newly_named;              // tables and views that were made or renamed
     std::vector<Link> links;
     std::vector<Oid> lost_primary_keys;
     // What views are made of: views whose columns changed, and the rules and functions that were replaced.
@@ -82,14 +81,6 @@ void run_replication_command(const Node* statement, const std::function<void()>&
 // For replace_source: before the entity moves, a column that the replacement lacks; afterwards, those it has.
 void follow_missing_column(int32_t entity_id, const Column& column, Oid replacement);
 void follow_new_columns(int32_t entity_id);
-
-// Nothing is done for a publisher that has been dropped by then.
-using PublisherChange = std::function<void(const catalog::Config&, const catalog::Publisher&)>;
-void change_publisher_at_commit(int32_t publisher_id, PublisherChange change);
-void mark_stale_at_commit(int32_t publisher_id, const std::string& reason);
-void mark_reshaped_at_commit(int32_t publisher_id, const std::string& reason);
-void ask_for_repair_at_commit(int32_t publisher_id, const std::string& reason);
-void remove_unused_entities_at_commit();
 
 // False for one that has been dropped.
 bool is_temporary(Oid relid);

@@ -6,6 +6,7 @@
 #include "pg/backend.h"
 #include "pg/compat.h"
 #include "pg/extension.h"
+#include "pg/list.h"
 #include "pg/sql.h"
 #include "pg/text.h"
 #include "pg/transaction.h"
@@ -23,15 +24,6 @@ namespace mdm::api {
 namespace {
 
 ProcessUtility_hook_type hook_after_protection = nullptr;
-
-template <typename Element>
-std::vector<const Element*> list_members(const List* list) {
-    std::vector<const Element*> elements(list_length(list));
-    for (size_t i = 0; i < elements.size(); ++i) {
-        elements[i] = static_cast<const Element*>(list_nth(list, static_cast<int>(i)));
-    }
-    return elements;
-}
 
 // InvalidOid unless it is a table of ours. Whoever does not own it is left to PostgreSQL's own refusal.
 Oid own_table(const RangeVar* name) {
@@ -90,7 +82,7 @@ std::string_view harm_of(const AlterTableCmd& command) {
             return "change the parents of";
         case AT_ResetRelOptions:
         case AT_SetRelOptions:
-            return std::ranges::any_of(list_members<DefElem>(reinterpret_cast<const List*>(command.def)),
+            return std::ranges::any_of(pg::elements_of<DefElem>(reinterpret_cast<const List*>(command.def)),
                                        is_catalog_option)
                        ? "change user_catalog_table for"
                        : "";
@@ -101,7 +93,7 @@ std::string_view harm_of(const AlterTableCmd& command) {
 
 void check_command(const AlterTableStmt& statement) {
     const Oid relid = own_table(statement.relation);
-    for (const auto* command : list_members<AlterTableCmd>(OidIsValid(relid) ? statement.cmds : NIL)) {
+    for (const auto* command : pg::elements_of<AlterTableCmd>(OidIsValid(relid) ? statement.cmds : NIL)) {
         if (const std::string_view harm = harm_of(*command); !harm.empty()) {
             refuse_to(harm, relid, leave_out);
         }
@@ -119,7 +111,8 @@ void check_command(const AlterTableMoveAllStmt& statement) {
     const auto is_owner = [&](const RoleSpec* role) {
         return pg::call([&] { return get_rolespec_oid(role, false); }) == owner;
     };
-    if (statement.roles != NIL && std::ranges::none_of(list_members<RoleSpec>(statement.roles), is_owner)) {
+    if (statement.roles != NIL &&
+        std::ranges::none_of(pg::elements_of<RoleSpec>(statement.roles), is_owner)) {
         return;
     }
     const Oid from = pg::call([&] { return get_tablespace_oid(statement.orig_tablespacename, false); });
@@ -153,7 +146,7 @@ void check_command(const AlterObjectSchemaStmt& statement) {
 
 // The workers free the store's space in this way, and the configuration has a trigger that refuses it.
 void check_command(const TruncateStmt& statement) {
-    for (const auto* name : list_members<RangeVar>(pg::in_worker() ? NIL : statement.relations)) {
+    for (const auto* name : pg::elements_of<RangeVar>(pg::in_worker() ? NIL : statement.relations)) {
         if (const Oid relid = own_table(name); OidIsValid(relid) && !is_configuration(relid)) {
             refuse_to(
                 "truncate", relid,

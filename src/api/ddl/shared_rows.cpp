@@ -1,12 +1,13 @@
 // Changes to the rows that migrations of different tables share, which are put off until commit.
+#include "api/ddl/shared_rows.h"
 #include "api/ddl/notes.h"
 #include "api/entity_rows.h"
 #include "api/staleness.h"
 #include "catalog/load.h"
 #include "pg/at_commit.h"
 #include "pg/extension.h"
+#include "store/jobs.h"
 #include "store/repairs.h"
-#include "worker/control/stream.h"
 
 namespace mdm::api {
 
@@ -27,7 +28,7 @@ void change_publisher_at_commit(int32_t publisher_id, PublisherChange change) {
 void mark_stale_at_commit(int32_t publisher_id, const std::string& reason) {
     change_publisher_at_commit(publisher_id,
                                [reason](const catalog::Config&, const catalog::Publisher& publisher) {
-                                   worker::mark_stale(publisher.id, reason);
+                                   store::mark_stale(publisher.id, reason);
                                });
 }
 

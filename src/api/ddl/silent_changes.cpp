@@ -5,6 +5,7 @@
 #include "api/capturable.h"
 #include "api/column_names.h"
 #include "api/ddl/notes.h"
+#include "api/ddl/shared_rows.h"
 #include "api/staleness.h"
 #include "catalog/load.h"
 #include "catalog/started.h"

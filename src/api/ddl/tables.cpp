@@ -1,6 +1,7 @@
 // Tables that are dropped, renamed, or take the name of a captured one.
 #include "api/access.h"
 #include "api/ddl/notes.h"
+#include "api/ddl/shared_rows.h"
 #include "api/entity_rows.h"
 #include "api/kept_masks.h"
 #include "api/lost_events.h"

@@ -4,6 +4,7 @@
 // configuration lock, and is checked as create_publisher is.
 #include "api/access.h"
 #include "api/ddl/notes.h"
+#include "api/ddl/shared_rows.h"
 #include "api/reconfiguration.h"
 #include "api/view_tables.h"
 #include "catalog/load.h"

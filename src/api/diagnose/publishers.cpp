@@ -3,6 +3,7 @@
 #include "api/diagnose/findings.h"
 #include "api/operate/heavy_changes.h"
 #include "api/operate/verify.h"
+#include "catalog/load.h"
 #include "store/repairs.h"
 #include "worker/runtime/expiring_topics.h"
 
@@ -60,7 +61,7 @@ void diagnose_publisher(Findings& findings, const Config& config, const Publishe
                          way_to_repair(config, publisher));
     }
     const catalog::Sink* sink = config.find_sink(publisher.sink);
-    if (sink != nullptr && !may_use(*sink, health.handler->owner)) {
+    if (sink != nullptr && !catalog::may_use(*sink, health.handler->owner)) {
         findings.emplace(Severity::error, concat(title, " may not use ", titled("sink", sink->name)),
                          "An administrator grants it to the handler's owner with mdm_events.grant_sink.");
     }

@@ -1,10 +1,11 @@
 #include "api/master_data/master_rows.h"
 
 #include "api/access.h"
-#include "api/entity_rows.h"
+#include "api/table_keys.h"
 #include "assemble/tree_tables.h"
 #include "catalog/master_data.h"
 #include "core/event_json.h"
+#include "pg/rights.h"
 #include "pg/text.h"
 #include "pg/transaction.h"
 
@@ -12,7 +13,6 @@ extern "C" {
 #include <utils/acl.h>
 #include <utils/builtins.h>
 #include <utils/lsyscache.h>
-#include <utils/rls.h>
 #include <utils/snapmgr.h>
 }
 
@@ -137,13 +137,7 @@ MergeKeys merge_keys_of(const catalog::Entity& entity) {
 }
 
 bool may_read_all(Oid relid) {
-    return pg::call([&] {
-        return pg_class_aclcheck(relid, GetUserId(), ACL_SELECT) == ACLCHECK_OK &&
-               DatumGetBool(DirectFunctionCall2(has_schema_privilege_id,
-                                                ObjectIdGetDatum(get_rel_namespace(relid)),
-                                                CStringGetTextDatum("USAGE"))) &&
-               check_enable_rls(relid, InvalidOid, true) != RLS_ENABLED;
-    });
+    return pg::read_access(GetUserId(), relid) == pg::ReadAccess::whole;
 }
 
 }  // namespace mdm::api

@@ -1,7 +1,7 @@
 // record_merge and record_unmerge.
 #include "api/access.h"
-#include "api/entity_rows.h"
 #include "api/master_data/master_rows.h"
+#include "api/table_keys.h"
 #include "capture/merge_signal.h"
 #include "catalog/master_data.h"
 #include "core/json.h"
@@ -10,7 +10,7 @@
 #include "pg/settings.h"
 #include "pg/text.h"
 #include "pg/transaction.h"
-#include "worker/control/membership_seed.h"
+#include "worker/control/flush.h"
 
 extern "C" {
 #include <storage/lmgr.h>
@@ -49,7 +49,8 @@ std::string existing_key(MasterRows& master, std::string_view argument, const st
             return *found;
         }
     }
-    throw Error("23503", concat(argument, ' ', master.title(given), " does not exist"),
+    throw Error(sqlstate::foreign_key_violation,
+                concat(argument, ' ', master.title(given), " does not exist"),
                 "Call record_merge in the transaction that merges, with the keys of the two masters.");
 }
 
@@ -206,7 +207,7 @@ void record_unmerge(const Call& call) {
         // Capture may have yet to infer the merge. Or the loser came back earlier, and that has ended it.
         const bool current =
             !catalog::master_data_of(*master.config()).tracked.contains(master.entity().id) ||
-            worker::await_capture();
+            worker::wait_for_capture();
         if (!may_unmerge(master, loser) || (!history.unmerge(loser) && !history.confirm_return(loser))) {
             throw Error(sqlstate::undefined_object, concat(master.title(loser), " is not merged"),
                         current ? "Give the key of the master that lost the merge."

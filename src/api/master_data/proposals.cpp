@@ -3,6 +3,7 @@
 #include "api/entity_rows.h"
 #include "api/master_data/references.h"
 #include "api/row_change.h"
+#include "api/table_keys.h"
 #include "catalog/load.h"
 #include "core/json.h"
 #include "core/options.h"
@@ -48,7 +49,8 @@ void check_standard_columns(const catalog::Entity& entity) {
     for (const char* name : {"is_rejected", "eng_active"}) {
         const auto column = shape->find(catalog::proposal_column(entity, name));
         if (column && shape->columns[*column].type != type_id::boolean) {
-            throw Error("42804", concat(name, " of proposal table ", table, " must be boolean"),
+            throw Error(sqlstate::datatype_mismatch,
+                        concat(name, " of proposal table ", table, " must be boolean"),
                         "Add a generated boolean column, and name it in columns.");
         }
     }

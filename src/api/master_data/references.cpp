@@ -6,6 +6,7 @@
 #include "api/entity_rows.h"
 #include "api/joins.h"
 #include "api/staleness.h"
+#include "api/table_keys.h"
 #include "assemble/comparison.h"
 #include "catalog/load.h"
 #include "pg/text.h"
@@ -77,7 +78,8 @@ Join join_by(const Config& config, Oid holder, Oid target, const std::optional<N
         throw;
     } catch (const Error& error) {
         // The hints there are about the arguments of add_child.
-        const bool unsettled = error.code() == "42702" || error.code() == sqlstate::undefined_object;
+        const bool unsettled =
+            error.code() == sqlstate::ambiguous_column || error.code() == sqlstate::undefined_object;
         throw Error(error.code(), error.message(), unsettled ? "Name the referring columns." : error.hint(),
                     error.detail());
     }
@@ -89,7 +91,7 @@ Names referring_columns(const Config& config, Oid holder, Oid target, const std:
     const Join found = join_by(config, holder, target, via);
     if (!std::ranges::is_permutation(found.referenced, key)) {
         throw Error(
-            "42830",
+            sqlstate::invalid_foreign_key,
             concat(pg::relation_name(holder), " (", join(found.referring, ", "),
                    ") does not refer to the key of ", pg::relation_name(target)),
             concat("Make (", join(found.referenced, ", "), ") its key with mdm_events.define_entity."));

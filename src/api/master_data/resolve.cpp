@@ -1,6 +1,6 @@
 // resolve, and the functions behind the view merges.
-#include "api/entity_rows.h"
 #include "api/master_data/master_rows.h"
+#include "api/table_keys.h"
 #include "pg/text.h"
 
 extern "C" {

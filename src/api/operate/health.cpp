@@ -9,7 +9,9 @@
 #include "sink/sink.h"
 #include "store/chunk_reader.h"
 #include "store/cursor.h"
+#include "worker/control/server_settings.h"
 #include "worker/control/stream.h"
+#include "worker/runtime/activity.h"
 #include "worker/runtime/lanes.h"
 
 extern "C" {

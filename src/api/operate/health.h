@@ -5,7 +5,9 @@
 #include <array>
 
 #include "catalog/config.h"
+#include "worker/control/server_settings.h"
 #include "worker/control/stream.h"
+#include "worker/runtime/activity.h"
 #include "worker/runtime/lanes.h"
 
 namespace mdm::api {

@@ -7,6 +7,7 @@
 #include "catalog/load.h"
 #include "core/text.h"
 #include "pg/sql.h"
+#include "pg/text.h"
 #include "store/cursor.h"
 
 namespace mdm::api {
@@ -166,7 +167,7 @@ std::vector<Metric> collect_metrics() {
     const catalog::ConfigPtr config = catalog::current_config();
     const CaptureHealth capture = capture_health(*config);
     const std::vector<PublisherHealth> publishers = publisher_health(*config, capture);
-    MetricList out(pg::query("SELECT current_database()").rows.at(0).text(0));
+    MetricList out(pg::database_name());
     add_capture(out, capture);
     add_publishers(out, publishers);
     add_upstreams(out, upstream_health(*config));

@@ -1,16 +1,17 @@
 // The calls that steer delivery: pause, resume, backfill, republish, replay, redrive, discard and resync.
 #include "api/access.h"
 #include "api/capturable.h"
-#include "api/entity_rows.h"
 #include "api/operate/health.h"
 #include "api/row_change.h"
 #include "api/subscribed_tables.h"
+#include "api/table_keys.h"
 #include "catalog/load.h"
 #include "core/text.h"
 #include "pg/extension.h"
 #include "pg/text.h"
 #include "pg/transaction.h"
 #include "store/cursor.h"
+#include "worker/control/flush.h"
 #include "worker/control/publisher.h"
 #include "worker/control/stream.h"
 #include "worker/runtime/commit_hook.h"
@@ -81,7 +82,7 @@ void backfill(const Call& call) {
     subject.require_stream();
     check_all_readable(subject.config(), subject.publisher());
     std::optional<std::string> filter = call.optional_text("filter");
-    if (filter && filter->find_first_not_of(" \t\r\n") == std::string::npos) {
+    if (filter && trimmed(*filter).empty()) {
         filter.reset();
     }
     worker::start_backfill(
@@ -171,8 +172,27 @@ void resync(const Call& call) {
     }
 }
 
+void flush(const Call& call) {
+    call.require({"timeout", "backfills"});
+    check_interval(call, "timeout", "0", "10 years", "flush");
+    const catalog::ConfigPtr config = catalog::current_config();
+    const catalog::Handler* only =
+        call.has("handler") ? &handler_named(*config, call.text("handler")) : nullptr;
+    std::vector<int32_t> ids;
+    for (const auto& [id, publisher] : config->publishers) {
+        const catalog::Handler& handler = config->handler_of(publisher);
+        if (publisher.enabled && (only != nullptr ? only == &handler : may_manage(handler))) {
+            ids.push_back(id);
+        }
+    }
+    if (!config->handlers.empty()) {
+        worker::flush(ids, call.duration("timeout"), call.flag("backfills"));
+    }
+}
+
 }  // namespace
 
+MDM_SQL_COMMAND(flush)
 MDM_SQL_COMMAND(pause)
 MDM_SQL_COMMAND(resume)
 MDM_SQL_COMMAND(backfill)

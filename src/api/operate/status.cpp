@@ -4,13 +4,7 @@
 #include "catalog/load.h"
 
 namespace mdm::api {
-namespace {
-
-std::optional<std::string> null_if_empty(const std::string& text) {
-    return text.empty() ? std::nullopt : std::optional(text);
-}
-
-}  // namespace
+namespace {}  // namespace
 
 MDM_SQL_FUNCTION(status) {
     const catalog::ConfigPtr config = catalog::current_config();

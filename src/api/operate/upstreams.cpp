@@ -192,13 +192,10 @@ void show_upstreams(PublisherHealth& health, const catalog::Config& config,
 
 MDM_SQL_FUNCTION(upstreams) {
     const catalog::ConfigPtr config = catalog::current_config();
-    const auto unless_empty = [](const std::string& text) {
-        return text.empty() ? std::nullopt : std::optional(text);
-    };
     RowSet rows(fcinfo);
     for (const UpstreamHealth& health : upstream_health(*config)) {
         rows.add({health.subscription, name_of(health.state), health.tables_copying, health.last_message_at,
-                  unless_empty(health.error), unless_empty(health.hint)});
+                  null_if_empty(health.error), null_if_empty(health.hint)});
     }
     return RowSet::done();
 }

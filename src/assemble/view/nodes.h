@@ -3,19 +3,12 @@
 #pragma once
 
 #include "expr/nodes.h"
+#include "pg/list.h"
 
 namespace mdm::assemble::view {
 
 using expr::as_node;
-
-template <typename Element>
-std::vector<Element*> elements_of(const List* list) {
-    std::vector<Element*> elements(list_length(list));
-    for (size_t i = 0; i < elements.size(); ++i) {
-        elements[i] = static_cast<Element*>(list_nth(list, static_cast<int>(i)));
-    }
-    return elements;
-}
+using pg::elements_of;
 
 // The node and all below it, outside subqueries.
 std::vector<Node*> parts_of(Node* node);

@@ -96,15 +96,12 @@ class ViewScan final : public Scan {
     // A root on which the view or the filter fails is taken. Sending it then makes its dead letter, if it
     // needs one. NOLINTNEXTLINE(misc-no-recursion): it halves
     void apply_filter(const std::vector<std::string_view>& keys, size_t first, std::vector<bool>& wanted) {
-        const auto error = pg::attempt([&] {
+        const auto error = pg::permanent_error_of([&] {
             reader_.value().read(keys, [&](uint32_t index, const pg::Datums& row) {
                 wanted[first + index] = wanted[first + index] || filter_.value().test(row);
                 return true;
             });
         });
-        if (error && !error->permanent()) {
-            throw Error(*error);
-        }
         if (error && keys.size() == 1) {
             wanted[first] = true;
         } else if (error) {

@@ -16,6 +16,9 @@ inline constexpr size_t max_listed_members = 10'000;
 
 // Marks the event that stands for a call of record_merge or record_unmerge. No notice starts like it.
 inline constexpr std::string_view merge_annotation = "merge";
+inline bool is_merge_call(const Event& event) {
+    return event.annotation == merge_annotation;
+}
 
 // What the transaction has said of a master, through record_merge or record_unmerge. Chunks store the number.
 enum class MergeCall : uint8_t { none, manual_merge, automatic_merge, unmerge };

@@ -2,6 +2,7 @@
 
 #include "core/membership/key_text.h"
 #include "format/debezium/temporal.h"
+#include "format/typed/time_reader.h"
 #include "pg/postgres.h"
 
 extern "C" {
@@ -115,7 +116,7 @@ void append_epoch_time(Buffer& out, std::string_view json) {
     constexpr int milliseconds = 3;
     if (!json.starts_with('"')) {
         out.append(json);
-    } else if (json.ends_with("infinity\"")) {
+    } else if (typed::is_infinite(json)) {
         out.append("null");
     } else {
         debezium::append_timestamp(out, json, milliseconds);

@@ -39,12 +39,6 @@ std::string_view unquoted(std::string_view json) {
 
 // Each of the next functions returns false for a value that does not fit.
 
-template <typename Number>
-bool parse_whole(std::string_view text, Number& number) {
-    const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), number);
-    return error == std::errc() && end == text.data() + text.size();
-}
-
 template <typename Integer>
 bool encode_integer(std::string_view json, Buffer& out) {
     Integer number = 0;

@@ -26,13 +26,6 @@ using Field = TableLayout::Field;
 constexpr std::string_view standard_columns =
     "seq bigint, key jsonb, headers jsonb, value jsonb, published_at timestamptz";
 
-// A statement may run under another search path than the one that it was written under.
-std::string type_name(Oid type, int32 typmod) {
-    const bits16 qualify = type >= FirstNormalObjectId ? FORMAT_TYPE_FORCE_QUALIFY : 0;
-    return pg::to_utf8(
-        pg::call([&] { return format_type_extended(type, typmod, FORMAT_TYPE_TYPEMOD_GIVEN | qualify); }));
-}
-
 // Some types cannot be read back from their JSON: hstore and others with a form of their own, and arrays of
 // JSON, whose elements can look like further dimensions. Others must not be: an array, a composite or a range
 // can hold a domain, whose checks would run with the rights of whoever writes the table.
@@ -53,7 +46,7 @@ Field storable(Field field) {
 std::string definition(const Field& field) {
     check_name_length("column", field.name, "Rename the source column, or leave it out of the publisher.");
     const Field stored = storable(field);
-    return concat(pg::quote_name(field.name), ' ', type_name(stored.type, stored.typmod));
+    return concat(pg::quote_name(field.name), ' ', pg::type_name(stored.type, stored.typmod));
 }
 
 // Whether a column of the first type takes every value of the second unchanged.
@@ -78,9 +71,9 @@ bool holds(const OutputTable::Column& column, const Field& field) {
 
 std::string wider_type(const OutputTable::Column& column, const Field& field) {
     if (holds(field.type, field.typmod, column.type, column.typmod)) {
-        return type_name(field.type, field.typmod);
+        return pg::type_name(field.type, field.typmod);
     }
-    return holds(field.type, -1, column.type, column.typmod) ? type_name(field.type, -1) : "text";
+    return holds(field.type, -1, column.type, column.typmod) ? pg::type_name(field.type, -1) : "text";
 }
 
 // The column's values in the wider type. A cast from a user's type is that user's code, so none is used.
@@ -106,7 +99,7 @@ void check_standard_columns(const OutputTable& table) {
         if (std::ranges::find(types, column->type) == types.end()) {
             throw mdm::Error(sqlstate::datatype_mismatch,
                              concat("column ", in_quotes(name), " of target table ", table.name, " has type ",
-                                    column->type_name, ", not ", type_name(*types.begin(), -1)),
+                                    column->type_name, ", not ", pg::type_name(*types.begin(), -1)),
                              hint);
         }
     };
@@ -170,7 +163,7 @@ std::optional<OutputTable> open_table(const ResolvedTarget& place) {
         const FormData_pg_attribute& column = *TupleDescAttr(RelationGetDescr(opened.get()), i);
         if (!column.attisdropped) {
             table.columns.push_back({pg::to_utf8(NameStr(column.attname)), column.atttypid, column.atttypmod,
-                                     type_name(column.atttypid, column.atttypmod),
+                                     pg::type_name(column.atttypid, column.atttypmod),
                                      column.atthasdef || column.attidentity != '\0'});
         }
     }
@@ -217,7 +210,7 @@ void check_columns(const OutputTable& table, const TableLayout* layout) {
             column == nullptr
                 ? concat("target table ", table.name, " has no column ", in_quotes(field.name))
                 : concat("column ", in_quotes(field.name), " of target table ", table.name, " has type ",
-                         column->type_name, ", not ", type_name(field.type, field.typmod)),
+                         column->type_name, ", not ", pg::type_name(field.type, field.typmod)),
             "Give the table the columns that the format publishes, or name a new table as the target.");
     }
 }

@@ -66,12 +66,7 @@ std::vector<std::string> possible_routes(const Spec& spec, const std::string& ta
     for (const int32_t id : spec.publisher.traits().documents ? std::vector{spec.publisher.root_id}
                                                               : spec.config.entities_of(spec.publisher)) {
         const catalog::Entity& entity = spec.config.entity(id);
-        for (size_t type = 0; type < event_type_names.size(); ++type) {
-            for (size_t scope = 0; scope < scope_names.size(); ++scope) {
-                names.insert(pattern.fill({entity.name, entity.layer, entity.master_view,
-                                           static_cast<EventType>(type), static_cast<Scope>(scope)}));
-            }
-        }
+        names.merge(pattern.fill_for_any_event({entity.name, entity.layer, entity.master_view}));
     }
     return {names.begin(), names.end()};
 }

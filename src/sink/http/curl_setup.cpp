@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "sink/net/names.h"
+#include "sink/net/peer_text.h"
 
 namespace mdm::sink::http {
 

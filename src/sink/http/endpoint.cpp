@@ -7,14 +7,10 @@
 #include "core/digest.h"
 #include "core/error.h"
 #include "core/text.h"
-#include "sink/net/names.h"
+#include "sink/net/peer_text.h"
 
 namespace mdm::sink::http {
 namespace {
-
-bool is_control(char c) {
-    return static_cast<unsigned char>(c) < 0x20 || c == 0x7F;
-}
 
 // One key a line, so that an old and a new one can both sign while receivers change over.
 std::vector<std::string> parse_signing_keys(std::string_view text, std::string_view file) {
@@ -56,20 +52,15 @@ Endpoint::Endpoint(const Options& options, const Host& host)
     : url_(read_url(options, "http")),
       timeout_(read_timeout(options)),
       connections_(options.integer("connections", 1, 1, 32)),
-      login_(read_login(options, host)),
-      token_file_(secret_name(options, "token_file", host)),
-      token_header_(options.text("token_header").value_or("")),
+      authorization_(options, host, {}, options.text("token_header").value_or("")),
       signing_key_file_(secret_name(options, "signing_key_file", host)) {
-    refuse_inline_secret(options, "token");
     refuse_inline_secret(options, "signing_key");
     if (const std::optional<std::string> name = options.text("ca_file")) {
         ca_path_ = host.secret_path(*name);
     }
-    if (!token_header_.empty()) {
-        check_header_name(options, "token_header", token_header_);
+    if (const std::string name = options.text("token_header").value_or(""); !name.empty()) {
+        check_header_name(options, "token_header", name);
         options.required_text("token_file");
-    } else if (!token_file_.empty() && !login_.username.empty()) {
-        options.refuse("token_file", R"(and option "username" would both set the Authorization header)");
     }
     read_headers(options);
 }
@@ -90,20 +81,8 @@ void Endpoint::read_headers(const Options& options) {
 }
 
 void Endpoint::read_secrets(const Host& host) {
-    if (!token_file_.empty()) {
-        const std::string& token = secrets_.emplace_back(host.read_secret(token_file_));
-        if (token.empty() || std::ranges::any_of(token, is_control)) {
-            throw Error(sqlstate::not_in_prerequisite_state,
-                        concat("secret file ", in_quotes(token_file_), " must hold the token, on one line"));
-        }
-        headers_.push_back(token_header_.empty() ? "Authorization: Bearer " + token
-                                                 : concat(token_header_, ": ", token));
-    }
-    if (!login_.username.empty()) {
-        const std::string password = secrets_.emplace_back(host.read_secret(login_.password_file));
-        headers_.push_back("Authorization: Basic " +
-                           secrets_.emplace_back(to_base64(concat(login_.username, ':', password))));
-    }
+    authorization_.read_secrets(host);
+    std::ranges::copy(authorization_.headers(), std::back_inserter(headers_));
     if (!signing_key_file_.empty()) {
         signing_keys_ = parse_signing_keys(host.read_secret(signing_key_file_), signing_key_file_);
     }
@@ -130,10 +109,6 @@ void Endpoint::sign(std::string_view id, std::string_view body, Headers& headers
         const Digest digest = hmac_sha256(key, content);
         signatures += " v1," + to_base64({digest.data(), digest.size()});
     }
-}
-
-std::string Endpoint::excerpt(std::string_view answer) const {
-    return sink::excerpt(answer, secrets_);
 }
 
 std::string header_value(std::string_view text, std::string_view also) {

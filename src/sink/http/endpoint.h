@@ -1,8 +1,9 @@
 // Where an http or soap sink sends, and the headers that say who is sending.
 #pragma once
 
+#include "sink/http/authorization.h"
 #include "sink/http/fetch.h"
-#include "sink/net/checks.h"
+#include "sink/net/options.h"
 
 namespace mdm::sink::http {
 
@@ -22,8 +23,7 @@ class Endpoint {
     bool has_header(std::string_view name) const;
     // Adds the headers of the Standard Webhooks convention.
     void sign(std::string_view id, std::string_view body, Headers& headers) const;
-    // Part of an answer, fit for an error: a peer may echo our credentials.
-    std::string excerpt(std::string_view answer) const;
+    std::string excerpt(std::string_view answer) const { return authorization_.excerpt(answer); }
 
   private:
     void read_headers(const Options& options);
@@ -31,14 +31,11 @@ class Endpoint {
     Url url_;
     Duration timeout_;
     size_t connections_;
-    Login login_;
-    std::string token_file_;
-    std::string token_header_;
+    Authorization authorization_;
     std::string signing_key_file_;
     std::string ca_path_;
     Headers headers_;
     std::vector<std::string> signing_keys_;
-    std::vector<std::string> secrets_;
 };
 
 // Percent-encodes what a header cannot hold, and the characters in `also`.

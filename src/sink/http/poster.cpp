@@ -143,7 +143,7 @@ void Poster::post(Batch batch) {
     }
     in_flight_[transport_->start(endpoint_, headers, std::move(body), endpoint_.timeout())] =
         std::move(batch);
-    slow_ = Deadline(slow_answer);
+    slow_ = Countdown(slow_answer);
 }
 
 void Poster::settle(const Answer& answer) {

@@ -46,7 +46,7 @@ class Poster final : public NetworkSink {
     std::map<uint64_t, Batch> in_flight_;
     BusyKeys busy_keys_;                 // kept only with several connections
     size_t largest_batch_ = UINT32_MAX;  // halved when a batch is refused, to find the message at fault
-    Deadline slow_;
+    Countdown slow_;
 };
 
 // Sends a HEAD request with the endpoint's credentials.

@@ -8,7 +8,7 @@
 
 #include "core/error.h"
 #include "core/text.h"
-#include "sink/net/names.h"
+#include "sink/net/peer_text.h"
 
 namespace mdm::sink::jms {
 namespace {
@@ -104,7 +104,7 @@ void Connection::exchange(const std::function<void(pn_delivery_t*)>& on_outcome)
     }
     const int64_t time = std::chrono::steady_clock::now().time_since_epoch() / 1ms;
     const int64_t next = pn_transport_tick(driver_.transport, time);
-    heartbeat_ = next == 0 ? std::nullopt : std::optional(Deadline((next - time) * 1ms));
+    heartbeat_ = next == 0 ? std::nullopt : std::optional(Countdown((next - time) * 1ms));
     write();
     take_events(on_outcome);
 }

@@ -7,7 +7,7 @@
 
 #include <map>
 
-#include "sink/net/checks.h"
+#include "sink/net/options.h"
 #include "sink/net/tcp_connection.h"
 
 namespace mdm::sink::jms {
@@ -53,7 +53,7 @@ class Connection {
     Driver driver_;
     pn_session_t* session_ = nullptr;
     std::map<std::string, pn_link_t*> senders_;
-    std::optional<Deadline> heartbeat_;
+    std::optional<Countdown> heartbeat_;
     bool bound_ =
         false;  // the first event gives the transport the credentials; until then it must write nothing
 };

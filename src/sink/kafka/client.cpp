@@ -9,7 +9,7 @@
 #include "core/text.h"
 #include "sink/descriptors.h"
 #include "sink/kafka/publishing.h"
-#include "sink/net/names.h"
+#include "sink/net/peer_text.h"
 
 namespace mdm::sink::kafka {
 namespace {
@@ -157,7 +157,7 @@ Client::~Client() {
     stop_sending();
     if (properties_.contains("transactional.id")) {
         // An open transaction holds up read_committed consumers. Aborting waits until every report is taken.
-        const Deadline deadline(2s);
+        const Countdown deadline(2s);
         while (rd_kafka_outq_len(handle()) > 0 && !deadline.passed()) {
             const Event ignored(rd_kafka_queue_poll(queue_.get(), 10));
         }
@@ -195,7 +195,7 @@ void Client::begin_transaction() const {
 }
 
 Mark Client::recover(const std::string& name, Duration timeout) const {
-    const Deadline deadline(timeout);
+    const Countdown deadline(timeout);
     check("start Kafka transactions", rd_kafka_init_transactions(handle(), deadline.milliseconds_left()));
 
     const Consumer reader = open_offset_reader(properties_, credentials_.get(), name);
@@ -232,7 +232,7 @@ Mark Client::recover(const std::string& name, Duration timeout) const {
 
 void Client::commit(const std::string& name, const std::string& topic, const Mark& mark,
                     Duration timeout) const {
-    const Deadline deadline(timeout);
+    const Countdown deadline(timeout);
     const Owned<rd_kafka_topic_partition_list_t, rd_kafka_topic_partition_list_destroy> offsets(
         rd_kafka_topic_partition_list_new(1));
     rd_kafka_topic_partition_t* offset = rd_kafka_topic_partition_list_add(offsets.get(), topic.c_str(), 0);
@@ -252,7 +252,7 @@ void Client::commit(const std::string& name, const std::string& topic, const Mar
 }
 
 std::optional<std::string> Client::size_limit(const std::string& topic) const {
-    const Deadline deadline(5s);
+    const Countdown deadline(5s);
     const Queue answers(rd_kafka_queue_new(handle()));
     const AdminOptions options = admin_options(handle(), RD_KAFKA_ADMIN_OP_DESCRIBECONFIGS, deadline);
     const Owned<rd_kafka_ConfigResource_t, rd_kafka_ConfigResource_destroy> request(
@@ -270,7 +270,7 @@ std::optional<std::string> Client::size_limit(const std::string& topic) const {
     return count == 0 ? std::nullopt : config_value(resources[0], "max.message.bytes");
 }
 
-AdminOptions admin_options(rd_kafka_t* handle, rd_kafka_admin_op_t operation, const Deadline& deadline) {
+AdminOptions admin_options(rd_kafka_t* handle, rd_kafka_admin_op_t operation, const Countdown& deadline) {
     AdminOptions options(rd_kafka_AdminOptions_new(handle, operation));
     std::array<char, 256> ignored{};
     rd_kafka_AdminOptions_set_request_timeout(options.get(), std::max(1, deadline.milliseconds_left()),

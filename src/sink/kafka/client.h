@@ -83,7 +83,7 @@ class Client {
     std::optional<login::Credentials::Subscription> subscription_;
 };
 
-AdminOptions admin_options(rd_kafka_t* handle, rd_kafka_admin_op_t operation, const Deadline& deadline);
+AdminOptions admin_options(rd_kafka_t* handle, rd_kafka_admin_op_t operation, const Countdown& deadline);
 std::optional<std::string> config_value(const rd_kafka_ConfigResource_t* resource, std::string_view name);
 
 // The text of an error event, with the cause where librdkafka's own words hide it.

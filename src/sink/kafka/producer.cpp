@@ -1,7 +1,7 @@
 #include "sink/kafka/producer.h"
 
 #include "core/text.h"
-#include "sink/net/names.h"
+#include "sink/net/peer_text.h"
 
 namespace mdm::sink::kafka {
 namespace {
@@ -129,7 +129,7 @@ void Producer::connect() {
 
 void Producer::before_send() {
     if (!busy()) {
-        last_progress_ = std::chrono::steady_clock::now();
+        last_progress_ = steady_now();
     }
 }
 
@@ -157,7 +157,7 @@ void Producer::advance() {
     topics_.watch(*client_);
     // The registry has a timeout of its own, and its time is not Kafka's silence.
     if (awaited_registry()) {
-        last_progress_ = std::chrono::steady_clock::now();
+        last_progress_ = steady_now();
     }
     const bool starting = !acknowledged_any_ && last_error_.empty();
     const Duration patience = std::max(settings_.patience, starting ? time_to_start : Duration());
@@ -222,7 +222,7 @@ void Producer::take_reports(rd_kafka_event_t* event) {
         if (!std::exchange(acknowledged_any_, true)) {
             topics_.look_again();
         }
-        last_progress_ = std::chrono::steady_clock::now();
+        last_progress_ = steady_now();
         last_error_.clear();
     }
     if (!failed.empty()) {
@@ -240,7 +240,7 @@ void Producer::take_failed_batch(rd_kafka_resp_err_t error, const std::vector<It
     }
     retire("");
     replacing_ = true;
-    last_progress_ = std::chrono::steady_clock::now();
+    last_progress_ = steady_now();
     if (items.size() == 1) {
         refusals_.push_back({items.front(), error, std::nullopt});
     } else if (is_too_large(error)) {
@@ -282,7 +282,7 @@ bool Producer::settle_refusals() {
         refuse(item, concat("message of ", size_of(item), " bytes is over the broker's limit",
                             limit ? concat(" of ", *limit, " bytes") : "", " (max.message.bytes of topic ",
                             in_quotes(topic_of(item)), ')'));
-        last_progress_ = std::chrono::steady_clock::now();
+        last_progress_ = steady_now();
     }
     return true;
 }
@@ -422,7 +422,7 @@ bool Producer::finish_transaction_step() {
     Background<Mark> step = std::move(*transaction_step_);
     transaction_step_.reset();
     mark_ = step.take();
-    last_progress_ = std::chrono::steady_clock::now();
+    last_progress_ = steady_now();
     last_error_.clear();
     if (std::exchange(committing_, false)) {
         ledger().deliver_all_sent();
@@ -453,7 +453,7 @@ std::optional<std::string> Producer::recovered() const {
 }
 
 Duration Producer::silence() const {
-    return std::chrono::duration_cast<Duration>(std::chrono::steady_clock::now() - last_progress_);
+    return steady_now() - last_progress_;
 }
 
 std::optional<Socket> Producer::awaited_registry() const {

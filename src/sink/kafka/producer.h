@@ -80,7 +80,7 @@ class Producer final : public NetworkSink {
     bool singly_ = false;     // batches of one message, to find an invalid one
     std::vector<Refusal> refusals_;
     std::string last_error_;
-    std::chrono::steady_clock::time_point last_progress_ = std::chrono::steady_clock::now();
+    Tick last_progress_ = steady_now();
 
     std::optional<Background<Mark>> transaction_step_;  // recovering, or else committing
     bool committing_ = false;

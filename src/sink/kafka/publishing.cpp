@@ -6,8 +6,8 @@
 #include "catalog/message_options.h"
 #include "core/error.h"
 #include "core/text.h"
-#include "sink/net/checks.h"
 #include "sink/net/names.h"
+#include "sink/net/options.h"
 
 namespace mdm::sink::kafka {
 namespace {

@@ -1,13 +1,11 @@
 #include "sink/kafka/registry.h"
 
 #include <algorithm>
-#include <charconv>
 
-#include "core/base64.h"
 #include "core/error.h"
 #include "core/json.h"
 #include "core/text.h"
-#include "sink/net/names.h"
+#include "sink/http/fields.h"
 
 namespace mdm::sink::kafka {
 namespace {
@@ -31,28 +29,16 @@ std::string registry_option(std::string_view name) {
     return concat(registry_prefix, name);
 }
 
-// Empty unless the reply is a JSON object that has it.
-std::optional<std::string> member_of(const http::Reply& reply, std::string_view name) {
-    try {
-        return Options(reply.body, "the reply").text(name);
-    } catch (const Error&) {
-        return std::nullopt;
-    }
-}
-
 }  // namespace
 
 std::optional<Registry> Registry::from(const Options& options, const Host& host) {
-    refuse_inline_secret(options, registry_option("token"));
-    Registry registry;
-    registry.login_ = read_login(options, host, registry_prefix);
-    registry.token_file_ = secret_name(options, registry_option("token_file"), host);
+    Registry registry(http::Authorization(options, host, registry_prefix));
     if (const std::string name = secret_name(options, registry_option("ca_file"), host); !name.empty()) {
         registry.ca_path_ = host.secret_path(name);
     }
     const std::string url = registry_option("url");
     if (!options.has(url)) {
-        if (!(registry.login_.username + registry.token_file_ + registry.ca_path_).empty()) {
+        if (registry.authorization_.is_given() || !registry.ca_path_.empty()) {
             options.refuse(url, "is required with the registry's other options");
         }
         return std::nullopt;
@@ -63,26 +49,7 @@ std::optional<Registry> Registry::from(const Options& options, const Host& host)
     }
     registry.url_ = read_url(options, "http", registry_prefix);
     registry.url_.text.erase(registry.url_.text.find_last_not_of('/') + 1);
-    if (!registry.login_.username.empty() && !registry.token_file_.empty()) {
-        options.refuse(registry_option("token_file"), "cannot be given with a user name and a password");
-    }
     return registry;
-}
-
-void Registry::read_secrets(const Host& host) {
-    if (!token_file_.empty()) {
-        secrets_ = {std::string(trimmed(host.read_secret(token_file_)))};
-        if (std::ranges::any_of(secrets_.back(), [](char c) { return c <= ' ' || c > '~'; })) {
-            throw Error(sqlstate::invalid_parameter_value,
-                        concat("file ", in_quotes(token_file_),
-                               " must hold the token alone, in ASCII with no blanks"));
-        }
-        authorization_ = "Bearer " + secrets_.back();
-    } else if (!login_.username.empty()) {
-        const std::string password = host.read_secret(login_.password_file);
-        secrets_ = {password, to_base64(concat(login_.username, ':', password))};
-        authorization_ = "Basic " + secrets_.back();
-    }
 }
 
 http::Reply Registry::ask(const std::string& path, std::optional<std::string> body, Duration timeout) const {
@@ -90,17 +57,15 @@ http::Reply Registry::ask(const std::string& path, std::optional<std::string> bo
     if (body) {
         headers.emplace_back("Content-Type: application/vnd.schemaregistry.v1+json");
     }
-    if (!authorization_.empty()) {
-        headers.push_back("Authorization: " + authorization_);
-    }
+    std::ranges::copy(authorization_.headers(), std::back_inserter(headers));
     return http::fetch({url_.text + path, std::move(headers), std::move(body), ca_path_, timeout}, title());
 }
 
 std::string Registry::reason_in(const http::Reply& reply) const {
-    std::string reason = member_of(reply, "message").value_or(reply.body);
+    std::string reason = http::Fields(reply.body).text("message");
     // Some quote whole schemas, indented.
     const auto are_blanks = [](char one, char next) { return trimmed({&one, 1}).empty() && next == ' '; };
-    reason = excerpt(reason, secrets_);
+    reason = authorization_.excerpt(reason.empty() ? reply.body : reason);
     reason.erase(std::ranges::unique(reason, are_blanks).begin(), reason.end());
     return reason.erase(reason.find_last_not_of('.') + 1);
 }
@@ -122,10 +87,8 @@ void Registry::fail(const http::Reply& reply) const {
 }
 
 int32_t Registry::id_in(const http::Reply& reply) const {
-    const std::string text = member_of(reply, "id").value_or("");
     int32_t id = -1;
-    const char* end = std::from_chars(text.data(), text.data() + text.size(), id).ptr;
-    if (reply.status != status::ok || id < 0 || end != text.data() + text.size()) {
+    if (reply.status != status::ok || !parse_whole(http::Fields(reply.body).text("id"), id) || id < 0) {
         fail(reply);
     }
     return id;
@@ -171,8 +134,11 @@ Registry::Answer Registry::id_of(const Question& question, bool may_register) co
 
 std::optional<std::string> Registry::schema_of(int32_t id) const {
     const http::Reply reply = ask(concat("/schemas/ids/", id), std::nullopt, registry_timeout);
-    std::optional<std::string> schema = member_of(reply, "schema");
-    if (reply.status != status::not_found && (reply.status != status::ok || !schema)) {
+    if (reply.status == status::not_found) {
+        return std::nullopt;
+    }
+    std::string schema = http::Fields(reply.body).text("schema");
+    if (reply.status != status::ok || schema.empty()) {
         fail(reply);
     }
     return schema;
@@ -182,8 +148,8 @@ std::optional<std::string> Registry::schema_of(int32_t id) const {
 std::string Registry::probe(Duration timeout) const {
     const http::Reply reply = ask("/config", std::nullopt, timeout);
     const bool answers = reply.status == status::ok && reply.body.find("compatibility") != std::string::npos;
-    if (!answers &&
-        (reply.status != status::forbidden || authorization_.empty() || !member_of(reply, "error_code"))) {
+    if (!answers && (reply.status != status::forbidden || !authorization_.is_given() ||
+                     http::Fields(reply.body).text("error_code").empty())) {
         fail(reply);
     }
     return title();

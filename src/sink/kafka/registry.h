@@ -3,8 +3,9 @@
 
 #include <variant>
 
+#include "sink/http/authorization.h"
 #include "sink/http/fetch.h"
-#include "sink/net/checks.h"
+#include "sink/net/options.h"
 
 namespace mdm::sink::kafka {
 
@@ -28,7 +29,7 @@ class Registry {
 
     // Empty where the options name none. Reads no file.
     static std::optional<Registry> from(const Options& options, const Host& host);
-    void read_secrets(const Host& host);
+    void read_secrets(const Host& host) { authorization_.read_secrets(host); }
 
     // These throw where the registry fails, or will not let us in.
     Answer id_of(const Question& question, bool may_register) const;
@@ -36,7 +37,7 @@ class Registry {
     std::string probe(Duration timeout) const;
 
   private:
-    Registry() = default;
+    explicit Registry(http::Authorization authorization) : authorization_(std::move(authorization)) {}
     http::Reply ask(const std::string& path, std::optional<std::string> body, Duration timeout) const;
     int32_t id_in(const http::Reply& reply) const;
     std::string reason_in(const http::Reply& reply) const;
@@ -44,11 +45,8 @@ class Registry {
     std::string title() const { return "the schema registry at " + url_.peer(); }
 
     Url url_;
-    Login login_;
-    std::string token_file_;
     std::string ca_path_;
-    std::string authorization_;
-    std::vector<std::string> secrets_;
+    http::Authorization authorization_;
 };
 
 }  // namespace mdm::sink::kafka

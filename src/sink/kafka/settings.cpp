@@ -10,8 +10,8 @@
 #include "core/owned.h"
 #include "core/text.h"
 #include "sink/kafka/login/mechanism.h"
-#include "sink/net/checks.h"
-#include "sink/net/names.h"
+#include "sink/net/options.h"
+#include "sink/net/peer_text.h"
 
 namespace mdm::sink::kafka {
 namespace {

@@ -4,7 +4,7 @@
 
 #include "core/error.h"
 #include "core/text.h"
-#include "sink/net/names.h"
+#include "sink/net/peer_text.h"
 
 namespace mdm::sink::kafka {
 namespace {
@@ -56,7 +56,7 @@ bool TopicKeeper::is_ready(const Client& client, const std::string& target) {
         rd_kafka_NewTopic_set_config(request.get(), name.c_str(), value.c_str());
     }
     const AdminOptions options =
-        admin_options(client.handle(), RD_KAFKA_ADMIN_OP_CREATETOPICS, Deadline(admin_timeout));
+        admin_options(client.handle(), RD_KAFKA_ADMIN_OP_CREATETOPICS, Countdown(admin_timeout));
     rd_kafka_AdminOptions_set_opaque(options.get(), &creation->second);
     rd_kafka_NewTopic_t* requests = request.get();
     rd_kafka_CreateTopics(client.handle(), &requests, 1, options.get(), client.queue());
@@ -79,7 +79,7 @@ void TopicKeeper::watch(const Client& client) {
         ready = is_ready(client, target) && ready;
     }
     if (!ready) {
-        next_look_ = Deadline(first_interval / 10);
+        next_look_ = Countdown(first_interval / 10);
         return;
     }
     std::vector<Owned<rd_kafka_ConfigResource_t, rd_kafka_ConfigResource_destroy>> owned;
@@ -91,7 +91,7 @@ void TopicKeeper::watch(const Client& client) {
                                .get());
     }
     const AdminOptions options =
-        admin_options(client.handle(), RD_KAFKA_ADMIN_OP_DESCRIBECONFIGS, Deadline(admin_timeout));
+        admin_options(client.handle(), RD_KAFKA_ADMIN_OP_DESCRIBECONFIGS, Countdown(admin_timeout));
     rd_kafka_DescribeConfigs(client.handle(), requests.data(), requests.size(), options.get(),
                              client.queue());
     looking_ = true;
@@ -99,7 +99,7 @@ void TopicKeeper::watch(const Client& client) {
 
 void TopicKeeper::look_again() {
     interval_ = {};
-    next_look_ = Deadline();
+    next_look_ = Countdown();
 }
 
 std::optional<Duration> TopicKeeper::next_look() const {
@@ -134,7 +134,7 @@ void TopicKeeper::take_creation(rd_kafka_event_t* event) {
 void TopicKeeper::take_configs(rd_kafka_event_t* event) {
     looking_ = false;
     interval_ = std::clamp(interval_ * 2, first_interval, longest_interval);
-    next_look_ = Deadline(interval_);
+    next_look_ = Countdown(interval_);
     if (rd_kafka_event_error(event) != RD_KAFKA_RESP_ERR_NO_ERROR) {
         return;
     }

@@ -41,7 +41,7 @@ class TopicKeeper {
     std::function<void(const std::vector<std::string>&)> note_expiring_;
     bool looking_ = false;
     Duration interval_{};
-    Deadline next_look_;
+    Countdown next_look_;
 };
 
 }  // namespace mdm::sink::kafka

@@ -6,7 +6,6 @@
 #include "core/text.h"
 #include "sink/kafka/client.h"
 #include "sink/kafka/publishing.h"
-#include "sink/net/names.h"
 
 namespace mdm::sink::kafka {
 namespace {
@@ -52,7 +51,7 @@ using Survey = std::variant<std::vector<Span>, rd_kafka_resp_err_t>;
 
 // Of each partition. It blocks.
 Survey spans_of(const Client& client, rd_kafka_topic_t* topic) {
-    const int timeout = Deadline(time_to_answer).milliseconds_left();
+    const int timeout = Countdown(time_to_answer).milliseconds_left();
     const rd_kafka_metadata_t* answer = nullptr;
     rd_kafka_resp_err_t error = rd_kafka_metadata(client.handle(), 0, topic, &answer, timeout);
     const Owned<const rd_kafka_metadata_t, rd_kafka_metadata_destroy> metadata(answer);
@@ -123,7 +122,7 @@ class TopicReadback final : public Readback {
             }
             partitions_[index].end = spans[index].end;
         }
-        standstill_ = Deadline(longest_standstill);
+        standstill_ = Countdown(longest_standstill);
     }
 
     bool read(const Visit& visit) override {
@@ -141,7 +140,7 @@ class TopicReadback final : public Readback {
             return false;
         }
         if (std::exchange(advanced_, false)) {
-            standstill_ = Deadline(longest_standstill);
+            standstill_ = Countdown(longest_standstill);
         } else if (standstill_.passed()) {
             throw Error(sqlstate::io_error, concat("could not read ", title(), " to its end: ", holdup()));
         }
@@ -179,7 +178,8 @@ class TopicReadback final : public Readback {
             [client, topic = client->topic(target_).handle.get()] { return spans_of(*client, topic); });
     }
 
-    // Any request to a partition's leader ends that pause too.
+    // Before 2.2, librdkafka stops fetching for a second once its queue was full. Any request to the
+    // partition's leader ends that.
     void await_messages() {
         if (!can_shorten_pause() && ++dry_spells_ == 2 && (!wake_up_ || wake_up_->done())) {
             wake_up_ = start_survey(reader_);
@@ -283,7 +283,7 @@ class TopicReadback final : public Readback {
     bool advanced_ = false;
     int dry_spells_ = 0;  // in a row
     std::optional<Background<Survey>> wake_up_;
-    Deadline standstill_;
+    Countdown standstill_;
     std::string last_error_;
 };
 

@@ -1,14 +1,9 @@
 #include "sink/net/background.h"
 
 #include <fcntl.h>
-#include <poll.h>
 
 #include <array>
-#include <system_error>
 #include <thread>
-
-#include "core/error.h"
-#include "core/text.h"
 
 namespace mdm::sink {
 
@@ -45,19 +40,6 @@ SignalsBlocked::~SignalsBlocked() {
 void run_detached(std::function<void()> work) {
     const SignalsBlocked blocked;
     std::thread(std::move(work)).detach();
-}
-
-void wait_for(std::span<const Socket> sockets, Duration timeout) {
-    std::vector<pollfd> polled;
-    for (const Socket& socket : sockets) {
-        const auto events = static_cast<short>((socket.read ? POLLIN : 0) | (socket.write ? POLLOUT : 0));
-        polled.push_back({socket.fd, events, 0});
-    }
-    ::poll(polled.data(), polled.size(), Deadline(timeout).milliseconds_left());
-}
-
-void throw_system_error(std::string_view action, int number) {
-    throw Error(sqlstate::io_error, concat(action, ": ", std::generic_category().message(number)));
 }
 
 }  // namespace mdm::sink

@@ -1,10 +1,7 @@
 // Blocking calls, kept off the worker's thread. The threads here take no signal and never call PostgreSQL.
 #pragma once
 
-#include <unistd.h>
-
 #include <atomic>
-#include <cerrno>
 #include <csignal>
 #include <exception>
 #include <functional>
@@ -12,30 +9,9 @@
 #include <optional>
 #include <utility>
 
-#include "sink/sink.h"
+#include "sink/net/system.h"
 
 namespace mdm::sink {
-
-class Descriptor {
-  public:
-    explicit Descriptor(int fd = -1) : fd_(fd) {}
-    Descriptor(Descriptor&& other) noexcept : fd_(std::exchange(other.fd_, -1)) {}
-    Descriptor& operator=(Descriptor&& other) noexcept {
-        std::swap(fd_, other.fd_);
-        return *this;
-    }
-    ~Descriptor() {
-        if (fd_ >= 0) {
-            ::close(fd_);
-        }
-    }
-
-    int get() const { return fd_; }
-    explicit operator bool() const { return fd_ >= 0; }
-
-  private:
-    int fd_;
-};
 
 // A pipe through which another thread wakes the worker.
 class Bell {
@@ -114,27 +90,5 @@ class Background {
     };
     std::shared_ptr<State> state_;
 };
-
-// Counts down on a clock that is never set.
-class Deadline {
-  public:
-    explicit Deadline(Duration span = {}) : end_(std::chrono::steady_clock::now() + span) {}
-    Duration left() const {
-        return std::max(Duration(), std::chrono::ceil<Duration>(end_ - std::chrono::steady_clock::now()));
-    }
-    int milliseconds_left() const {
-        return static_cast<int>(std::chrono::ceil<std::chrono::milliseconds>(left()).count());
-    }
-    bool passed() const { return left() == Duration(); }
-
-  private:
-    std::chrono::steady_clock::time_point end_;
-};
-
-// For probes, which may block: returns when a socket is ready or the time is up.
-void wait_for(std::span<const Socket> sockets, Duration timeout);
-
-// Throws "<action>: <the text of errno>".
-[[noreturn]] void throw_system_error(std::string_view action, int number = errno);
 
 }  // namespace mdm::sink

@@ -1,4 +1,4 @@
-// Text that crosses between users and peers: names that must be legal, and answers that must be fit to show.
+// Names that a peer or a file system will take.
 #pragma once
 
 #include <string>
@@ -13,10 +13,5 @@ namespace mdm::sink {
 std::string portable_name(std::string_view name, size_t longest);
 // Refuses a target that is written out in full, yet that portable_name would change. `kind` is "topic name".
 void require_portable_target(const catalog::Publisher& publisher, size_t longest, std::string_view kind);
-
-// A peer's words as one short line of valid UTF-8.
-std::string printable(std::string_view text);
-// The same, with `secrets` masked: a peer may echo our credentials.
-std::string excerpt(std::string_view answer, const std::vector<std::string>& secrets);
 
 }  // namespace mdm::sink

@@ -10,7 +10,9 @@
 #include "store/cursor.h"
 #include "store/jobs.h"
 #include "store/stream.h"
+#include "worker/control/server_settings.h"
 #include "worker/control/stream.h"
+#include "worker/runtime/activity.h"
 #include "worker/runtime/lanes.h"
 #include "worker/runtime/process.h"
 
@@ -200,6 +202,21 @@ void flush(const std::vector<int32_t>& publisher_ids, Duration timeout, bool bac
         wait_until(steady_now() + wait.pause());
         pg::check_for_interrupts();
     }
+}
+
+bool wait_for_capture() {
+    const uint64_t lsn = pg::wal_end();
+    for (const Tick deadline = steady_now() + 30s; pg::settings.enabled && steady_now() < deadline;) {
+        if (Database* database = own_database(); database != nullptr) {
+            if (database->captured_lsn >= lsn) {
+                return true;
+            }
+            database->want_captured(lsn);
+        }
+        wait_until(steady_now() + 5ms);
+        pg::check_for_interrupts();
+    }
+    return false;
 }
 
 }  // namespace mdm::worker

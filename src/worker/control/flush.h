@@ -30,4 +30,7 @@ void check_may_wait(std::string_view function);
 // As the SQL function, for these publishers. Throws on timeout, saying what it waits for.
 void flush(const std::vector<int32_t>& publisher_ids, Duration timeout, bool backfills);
 
+// Waits up to 30 seconds for capture to store all that has committed. Returns whether it has.
+bool wait_for_capture();
+
 }  // namespace mdm::worker

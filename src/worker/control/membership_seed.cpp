@@ -1,7 +1,6 @@
 #include "worker/control/membership_seed.h"
 
 #include "assemble/query.h"
-#include "assemble/reltio/assembler.h"
 #include "assemble/tree_tables.h"
 #include "capture/members.h"
 #include "capture/signal.h"
@@ -14,7 +13,6 @@
 #include "pg/text.h"
 #include "pg/transaction.h"
 #include "pg/wal.h"
-#include "store/jobs.h"
 #include "store/stream.h"
 #include "worker/runtime/process.h"
 
@@ -184,46 +182,6 @@ void reseed_memberships(const catalog::Handler* handler) {
             seed(*config, master_id);
         }
     }
-}
-
-bool await_capture() {
-    using namespace std::chrono_literals;
-    const uint64_t lsn = pg::wal_end();
-    for (const Tick deadline = steady_now() + 30s; pg::settings.enabled && steady_now() < deadline;) {
-        if (Database* database = own_database(); database != nullptr) {
-            if (database->captured_lsn >= lsn) {
-                return true;
-            }
-            database->want_captured(lsn);
-        }
-        wait_until(steady_now() + 5ms);
-        pg::check_for_interrupts();
-    }
-    return false;
-}
-
-std::optional<std::vector<int32_t>> master_data_backfill(const Config& config,
-                                                         const catalog::Publisher& publisher, bool filtered) {
-    std::vector<int32_t> ids;
-    if (publisher.publishes_membership()) {
-        for (const catalog::Reference* membership : master_data_of(config).members_of(publisher.root_id)) {
-            ids.push_back(membership->source_id);
-        }
-        return ids;
-    }
-    if (!publisher.publishes_objects()) {
-        return std::nullopt;
-    }
-    for (const catalog::Watch& watch : config.handler_of(publisher).watches) {
-        const catalog::ObjectKind kind = catalog::object_kind(config, watch.entity_id);
-        if (kind != catalog::ObjectKind::none && kind != catalog::ObjectKind::proposal) {
-            ids.push_back(watch.entity_id);
-        }
-        if (kind == catalog::ObjectKind::master && !filtered) {
-            store::add_deferred(publisher.id, assemble::all_losers(watch.entity_id), {});
-        }
-    }
-    return ids;
 }
 
 }  // namespace mdm::worker

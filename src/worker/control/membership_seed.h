@@ -13,11 +13,4 @@ void follow_master_data(const catalog::Config& before, const catalog::Config& no
 // Seeds the masters that this handler's publishers need. With no handler, the stream is new: all of them.
 void reseed_memberships(const catalog::Handler* handler);
 
-// Waits up to 30 seconds for capture to store all that has committed. Returns whether it has.
-bool await_capture();
-
-// The entities that a backfill of a `match360` or `reltio` publisher reads; absent for other formats.
-std::optional<std::vector<int32_t>> master_data_backfill(const catalog::Config& config,
-                                                         const catalog::Publisher& publisher, bool filtered);
-
 }  // namespace mdm::worker

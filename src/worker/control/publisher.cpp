@@ -1,14 +1,15 @@
 #include "worker/control/publisher.h"
 
+#include "assemble/reltio/assembler.h"
 #include "assemble/table_scan.h"
 #include "catalog/load.h"
+#include "catalog/master_data.h"
 #include "pg/row.h"
 #include "pg/sql.h"
 #include "pg/text.h"
 #include "pg/transaction.h"
 #include "store/jobs.h"
 #include "store/stream.h"
-#include "worker/control/membership_seed.h"
 #include "worker/delivery/renderer.h"
 #include "worker/runtime/commit_hook.h"
 
@@ -18,6 +19,32 @@ namespace {
 
 uint64_t stream_id() {
     return store::read_stream().id;
+}
+
+// The entities that a backfill of a `match360` or `reltio` publisher reads; absent for other formats.
+std::optional<std::vector<int32_t>> master_data_backfill(const catalog::Config& config,
+                                                         const catalog::Publisher& publisher, bool filtered) {
+    std::vector<int32_t> ids;
+    if (publisher.publishes_membership()) {
+        for (const catalog::Reference* membership :
+             catalog::master_data_of(config).members_of(publisher.root_id)) {
+            ids.push_back(membership->source_id);
+        }
+        return ids;
+    }
+    if (!publisher.publishes_objects()) {
+        return std::nullopt;
+    }
+    for (const catalog::Watch& watch : config.handler_of(publisher).watches) {
+        const catalog::ObjectKind kind = catalog::object_kind(config, watch.entity_id);
+        if (kind != catalog::ObjectKind::none && kind != catalog::ObjectKind::proposal) {
+            ids.push_back(watch.entity_id);
+        }
+        if (kind == catalog::ObjectKind::master && !filtered) {
+            store::add_deferred(publisher.id, assemble::all_losers(watch.entity_id), {});
+        }
+    }
+    return ids;
 }
 
 }  // namespace

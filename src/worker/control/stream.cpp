@@ -13,33 +13,18 @@
 #include "store/repairs.h"
 #include "store/stream.h"
 #include "worker/control/membership_seed.h"
+#include "worker/control/server_settings.h"
 #include "worker/runtime/commit_hook.h"
+#include "worker/runtime/holds.h"
 #include "worker/runtime/shmem.h"
 
 extern "C" {
 #include <access/xact.h>
-#include <access/xlog.h>
-#include <replication/slot.h>
-#include <utils/guc.h>
-#include <utils/varlena.h>
 }
 
 namespace mdm::worker {
 
 namespace {
-
-bool lists_us(const char* setting) {
-    return pg::call([&] {
-        List* names = NIL;
-        SplitDirectoriesString(pstrdup(setting), ',', &names);
-        for (int i = 0; i < list_length(names); ++i) {
-            if (strcmp(static_cast<const char*>(list_nth(names, i)), pg::extension_name) == 0) {
-                return true;
-            }
-        }
-        return false;
-    });
-}
 
 void start_stream() {
     if (GetTopTransactionIdIfAny() != InvalidTransactionId) {
@@ -54,22 +39,10 @@ void start_stream() {
     // If we roll back, the slot stays, and a worker has to come and drop it.
     notify_workers_at_commit();
     if (capture::find_slot()) {
-        release_database(MyDatabaseId, false);
+        release_database(MyDatabaseId);
         capture::drop_slot();
     }
     store::begin_stream(capture::create_slot());
-}
-
-void require_server_settings() {
-    if (const std::vector<SettingProblem> problems = server_problems(); !problems.empty()) {
-        std::vector<std::string> causes;
-        std::vector<std::string> fixes;
-        for (const SettingProblem& problem : problems) {
-            causes.push_back(problem.problem);
-            fixes.push_back(problem.fix);
-        }
-        throw Error(sqlstate::not_in_prerequisite_state, join(causes, ", and "), join(fixes, " "));
-    }
 }
 
 bool has_rows(const catalog::Entity& entity) {
@@ -111,28 +84,6 @@ bool lacks_wal(const capture::SlotState& slot) {
 }
 
 }  // namespace
-
-std::vector<SettingProblem> server_problems() {
-    std::vector<SettingProblem> problems;
-    if (wal_level < WAL_LEVEL_LOGICAL) {
-        problems.push_back({"wal_level is not logical",
-                            "Run ALTER SYSTEM SET wal_level = logical, and restart the server."});
-    }
-    if (shared() == nullptr) {
-        problems.push_back({"mdm_events is not in shared_preload_libraries",
-                            "Add mdm_events to shared_preload_libraries, and restart the server."});
-    }
-    const char* plugins = pg::call([] { return GetConfigOption("output_plugin_libraries", true, false); });
-    if (plugins != nullptr && !lists_us(plugins)) {
-        problems.push_back({"mdm_events is not in output_plugin_libraries",
-                            "Add mdm_events to output_plugin_libraries, and reload the configuration."});
-    }
-    if (max_replication_slots == 0) {
-        problems.push_back(
-            {"max_replication_slots is 0", "Set max_replication_slots to 10, and restart the server."});
-    }
-    return problems;
-}
 
 std::string slot_name(uint32_t database) {
     return capture::slot_name(database);
@@ -252,10 +203,6 @@ void resync(const catalog::Config& config, const catalog::Handler& handler) {
 void replay(const catalog::Publisher& publisher, Instant since) {
     store::rewind_cursor(publisher.handler_id, publisher.id, since);
     notify_workers_at_commit();
-}
-
-void mark_stale(int32_t publisher_id, std::string_view reason) {
-    store::mark_stale(publisher_id, reason);
 }
 
 }  // namespace mdm::worker

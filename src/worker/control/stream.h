@@ -5,13 +5,6 @@
 
 namespace mdm::worker {
 
-// What stops this server from capturing, each with its fix; empty if nothing does.
-struct SettingProblem {
-    std::string problem;
-    std::string fix;
-};
-std::vector<SettingProblem> server_problems();
-
 // Call before the transaction's first write, holding the configuration lock. Makes the database's slot if it
 // has none and the transaction allows it; else raises a notice and leaves that to the capture worker. A slot
 // that is not needed after all, as after a rollback or the last drop_handler, is dropped by the worker.
@@ -20,8 +13,6 @@ void ensure_stream();
 void start_handler(int32_t handler_id);
 void start_publisher(int32_t publisher_id);
 
-// Records that consumers may have missed changes, which diagnose() reports until a backfill has run.
-void mark_stale(int32_t publisher_id, std::string_view reason);
 void replay(const catalog::Publisher& publisher, Instant since);
 // Accepts a gap, or starts a restored handler. Call before the transaction's first write.
 void resync(const catalog::Config& config, const catalog::Handler& handler);

@@ -5,7 +5,7 @@
 //   transaction stores their dead letters, records their parts as done and moves the cursor. So the store
 //   always describes a point from which a new pipeline loses nothing, and this one can be destroyed at any
 //   time.
-// - Every failure goes through fail(), and so reaches the log and status.
+// - Every failure goes through note_trouble(), and so reaches the log and status.
 // - Whatever fails for good first becomes a dead letter in its batch. Under on_failure 'stop' none is stored:
 //   stop_at_failure() cuts the batches there, those before go out, and then the publisher stops.
 #pragma once
@@ -53,7 +53,7 @@ class Pipeline {
 
     // The body of step().
     virtual Tick work(bool winding_down, std::vector<sink::Socket>& sockets) = 0;
-    // Has no unit be in flight any more.
+    // Closes the sink. The units that were in flight wait again.
     virtual void close_sink() {}
 
     Tick now() const { return ports_.clock.now(); }
@@ -65,7 +65,7 @@ class Pipeline {
 
     // Whether it may start a transaction now: it has not ended, and is not backing off.
     bool may_work() const { return phase_ != Phase::ended && retries_.next_retry() <= now(); }
-    // Whether it may take a batch, as far as the sink is not concerned.
+    // Whether it may take a batch, leaving the sink's limits aside.
     bool may_take() const;
     // When take_batch() is worth calling.
     Tick next_batch_due();

@@ -4,7 +4,7 @@
 #include "catalog/load.h"
 #include "core/event_json.h"
 #include "expr/router.h"
-#include "pg/extension.h"
+#include "pg/rights.h"
 #include "pg/settings.h"
 #include "pg/text.h"
 #include "pg/transaction.h"
@@ -12,13 +12,11 @@
 #include "worker/delivery/versions.h"
 #include "worker/runtime/descriptors.h"
 #include "worker/runtime/expiring_topics.h"
+#include "worker/runtime/sink_host.h"
 
 extern "C" {
-
-#include <utils/acl.h>
-#include <utils/builtins.h>
+#include <utils/inval.h>
 #include <utils/lsyscache.h>
-#include <utils/rls.h>
 }
 
 namespace mdm::worker {
@@ -26,19 +24,14 @@ namespace mdm::worker {
 namespace {
 
 std::optional<Error> refusal_to_read(Oid role, Oid relid) {
-    const bool readable = pg::call([&] {
-        return pg_class_aclcheck(relid, role, ACL_SELECT) == ACLCHECK_OK &&
-               DatumGetBool(DirectFunctionCall3(has_schema_privilege_id_id, ObjectIdGetDatum(role),
-                                                ObjectIdGetDatum(get_rel_namespace(relid)),
-                                                CStringGetTextDatum("USAGE")));
-    });
-    if (!readable) {
+    const pg::ReadAccess access = pg::read_access(role, relid);
+    if (access == pg::ReadAccess::no_usage || access == pg::ReadAccess::no_select) {
         return Error(sqlstate::insufficient_privilege,
                      concat("role ", in_quotes(pg::role_name(role)),
                             " no longer has permission to read table ", pg::relation_name(relid)),
                      "Grant it SELECT on the table, and USAGE on its schema, again.");
     }
-    if (pg::call([&] { return check_enable_rls(relid, role, true); }) == RLS_ENABLED) {
+    if (access == pg::ReadAccess::some_rows) {
         return Error(sqlstate::insufficient_privilege,
                      concat("row-level security on table ", pg::relation_name(relid), " now applies to role ",
                             in_quotes(pg::role_name(role))),
@@ -53,13 +46,6 @@ std::string identity_of(const catalog::Publisher& publisher) {
     return concat(publisher.handler_id, ' ', publisher.root_id, ' ', static_cast<int>(publisher.processor),
                   ' ', publisher.format, ' ', publisher.sink_type, publisher.sink_options, publisher.options,
                   in_quotes(publisher.target_schema), publisher.target);
-}
-
-const sink::Host& sink_host() {
-    static auto* const host = new sink::Host{pg::read_secret, pg::secret_path,
-                                             [](std::string_view line) { pg::report(LOG, line); }};
-    host->file_directory = pg::settings.file_directory;
-    return *host;
 }
 
 Renderer::Renderer(catalog::ConfigPtr config, int32_t publisher_id, uint64_t stream_id, Use use)
@@ -116,9 +102,8 @@ sink::Spec Renderer::sink_spec() const {
 
 void Renderer::check_access() const {
     const Oid owner = handler().owner;
-    const auto acts_as = [&](Oid role) { return pg::call([&] { return has_privs_of_role(owner, role); }); };
     if (const catalog::Sink* sink = config_->find_sink(publisher_.sink);
-        sink != nullptr && std::ranges::none_of(sink->grantees, acts_as) && !acts_as(pg::extension_owner())) {
+        sink != nullptr && !catalog::may_use(*sink, owner)) {
         throw Error(sqlstate::insufficient_privilege,
                     concat("role ", in_quotes(pg::role_name(owner)), " no longer has permission to use sink ",
                            in_quotes(sink->name)),
@@ -145,7 +130,7 @@ std::optional<Error> Renderer::refusal_to_show(const Event& event) const {
 }
 
 size_t Renderer::max_document_size() const {
-    return static_cast<size_t>(pg::settings.max_document_size_kb) * 1024;
+    return pg::settings.max_document_bytes();
 }
 
 void Renderer::estimate_roots(const Event& event, std::vector<uint64_t>& hashes) {
@@ -296,6 +281,19 @@ sink::DatabaseSink& Renderer::database_sink() {
 std::unique_ptr<sink::NetworkSink> Renderer::open_network_sink() {
     note_expiring_topics(publisher_.id, {});
     return make_room_for_a_sink() ? sink_type_.open_network(sink_spec()) : nullptr;
+}
+
+bool lock_present_configuration(std::optional<Renderer>& renderer,
+                                const std::function<bool(const catalog::ConfigPtr&)>& renew) {
+    do {
+        const catalog::ConfigPtr config = catalog::current_config();
+        if ((!renderer || renderer->config() != config) && !renew(config)) {
+            return false;
+        }
+        renderer.value().check_access();
+        pg::call([] { AcceptInvalidationMessages(); });
+    } while (renderer.value().config() != catalog::current_config());
+    return true;
 }
 
 }  // namespace mdm::worker

@@ -10,9 +10,6 @@ namespace mdm::worker {
 // A change to it makes what is in flight meaningless.
 std::string identity_of(const catalog::Publisher& publisher);
 
-// What this server offers to sinks.
-const sink::Host& sink_host();
-
 class Renderer final : public Stages {
   public:
     // A preview is one value, so it has the whole tree even where the sink would get a row at a time. It is
@@ -79,5 +76,11 @@ class Renderer final : public Stages {
     int64_t scan_job_id_ = 0;
     std::unique_ptr<sink::DatabaseSink> database_sink_;
 };
+
+// Has `renderer` follow the present configuration, and takes the locks that keep DDL out. That may wait for
+// DDL, so the configuration has to be the same afterwards. Where it is new, `renew` makes the renderer for
+// it, or returns false, and then so does this.
+bool lock_present_configuration(std::optional<Renderer>& renderer,
+                                const std::function<bool(const catalog::ConfigPtr&)>& renew);
 
 }  // namespace mdm::worker

@@ -51,7 +51,8 @@ class WorkerSession final : public Session {
     Ending deliver(const std::function<Outcome(Stages&)>& body) override {
         Ending ending = keep_books([&] {
             const ReadyToGiveWay ready(lane_.process);
-            if (!lock_present_configuration() ||
+            if (!lock_present_configuration(renderer_,
+                                            std::bind_front(&WorkerSession::renew_renderer, this)) ||
                 catalog::awaited_copy(*renderer_->config(), renderer_->publisher())) {
                 return Outcome::outdated;
             }
@@ -81,9 +82,8 @@ class WorkerSession final : public Session {
         if (!error || asked != Outcome::committed) {
             return {asked};
         }
-        constexpr std::string_view out_of_memory = "53200";
-        return {error->code() == out_of_memory ? Outcome::broken : Outcome::failed, describe(*error),
-                error->permanent()};
+        return {error->code() == sqlstate::out_of_memory ? Outcome::broken : Outcome::failed,
+                describe(*error), error->permanent()};
     }
 
     std::optional<Error> attempt(const std::function<void()>& body) override {
@@ -127,24 +127,15 @@ class WorkerSession final : public Session {
     }
 
   private:
-    // check_access() takes the locks that keep DDL out, and may have waited for some. So the configuration
-    // has to be the same after it as before. Returns false if the publisher is no longer the one that we
-    // serve.
-    bool lock_present_configuration() {
-        do {
-            if (!renderer_ || renderer_->config() != catalog::current_config()) {
-                const catalog::ConfigPtr config = catalog::current_config();
-                const auto found = config->publishers.find(publisher_id_);
-                if (found == config->publishers.end() || !serves(lane_, *config, found->second) ||
-                    identity_of(found->second) != identity_) {
-                    return false;
-                }
-                name_ = found->second.name;
-                renderer_.emplace(config, publisher_id_, stream_id_);
-            }
-            renderer_->check_access();
-            pg::call([] { AcceptInvalidationMessages(); });
-        } while (renderer_->config() != catalog::current_config());
+    // Returns false if the publisher is no longer the one that we serve.
+    bool renew_renderer(const catalog::ConfigPtr& config) {
+        const auto found = config->publishers.find(publisher_id_);
+        if (found == config->publishers.end() || !serves(lane_, *config, found->second) ||
+            identity_of(found->second) != identity_) {
+            return false;
+        }
+        name_ = found->second.name;
+        renderer_.emplace(config, publisher_id_, stream_id_);
         return true;
     }
 

@@ -1,10 +1,9 @@
 #include "worker/runtime/commit_hook.h"
 
-#include <csignal>
-
 #include "capture/slot.h"
 #include "catalog/started.h"
 #include "pg/settings.h"
+#include "worker/runtime/holds.h"
 #include "worker/runtime/process.h"
 
 extern "C" {
@@ -27,7 +26,6 @@ XLogRecPtr last_commit = InvalidXLogRecPtr;
 
 // What the present transaction has to do when it ends.
 bool must_notify = false;
-bool has_holds = false;
 enum class Awaited : uint8_t { nothing, teardown, slot } awaited = Awaited::nothing;
 
 // This runs at every commit in the server, so it does as little as it can.
@@ -66,19 +64,6 @@ void on_transaction(XactEvent event, void* /*argument*/) {
     }
 }
 
-void release_holds() {
-    for (Hold& hold : shared()->holds) {
-        if (hold.pid == MyProcPid) {
-            const Oid database = hold.database;
-            {
-                const SharedLock locked;
-                hold = {};
-            }
-            notify_database(database);
-        }
-    }
-}
-
 bool is_torn_down() {
     if (capture::find_slot()) {
         return false;
@@ -114,9 +99,7 @@ void after_locks(ResourceReleasePhase phase, bool /*committed*/, bool top_level,
         CurrentResourceOwner != TopTransactionResourceOwner) {
         return;
     }
-    if (std::exchange(has_holds, false)) {
-        release_holds();
-    }
+    release_holds();
     const Awaited outcome = std::exchange(awaited, Awaited::nothing);
     if (Database* database = outcome == Awaited::slot ? own_database() : nullptr) {
         database->verified = false;
@@ -127,27 +110,6 @@ void after_locks(ResourceReleasePhase phase, bool /*committed*/, bool top_level,
     if (outcome != Awaited::nothing) {
         await(outcome == Awaited::slot ? has_slot : is_torn_down);
     }
-}
-
-// Returns whether any is still there.
-bool signal_workers(Oid oid) {
-    const SharedLock locked;
-    Database* database = shared()->find(oid);
-    if (database == nullptr) {
-        return false;
-    }
-    bool found = false;
-    const auto stop = [&](const Process& process) {
-        if (const int pid = process.pid; pid != 0 && pid != MyProcPid) {
-            kill(pid, SIGTERM);
-            found = true;
-        }
-    };
-    stop(database->capture);
-    for (const Lane& lane : database->used_lanes()) {
-        stop(lane.process);
-    }
-    return found;
 }
 
 }  // namespace
@@ -168,30 +130,6 @@ void await_slot_after_commit() {
 
 void notify_workers_at_commit() {
     must_notify = shared() != nullptr;
-}
-
-void release_database(uint32_t database, bool drop_slot) {
-    if (shared() == nullptr) {
-        return;
-    }
-    must_notify = must_notify || (drop_slot && database == MyDatabaseId);
-    has_holds = true;
-    const auto hold = [&] {
-        const SharedLock locked;
-        const auto free = std::ranges::find(shared()->holds, 0, &Hold::pid);
-        if (free != shared()->holds.end()) {
-            *free = {database, MyProcPid};
-        }
-        return free != shared()->holds.end();
-    };
-    const Tick deadline = steady_now() + 10s;
-    for (bool held = false; steady_now() < deadline; wait_until(steady_now() + 2ms)) {
-        pg::check_for_interrupts();
-        held = held || hold();
-        if (held && !signal_workers(database)) {
-            return;
-        }
-    }
 }
 
 }  // namespace mdm::worker

@@ -2,11 +2,11 @@
 
 #include <csignal>
 
+#include "pg/list.h"
 #include "pg/transaction.h"
 
 extern "C" {
 #include <storage/proc.h>
-#include <utils/array.h>
 #include <utils/fmgrprotos.h>
 #include <utils/timeout.h>
 #include <utils/timestamp.h>
@@ -53,11 +53,9 @@ std::vector<Waiter> list_waiters() {
 bool is_blocked_by(int waiter, int holder) {
     const pg::Memory scratch;
     const pg::InMemory in_scratch(scratch.get());
-    const ArrayType* blockers = pg::call(
-        [&] { return DatumGetArrayTypeP(DirectFunctionCall1(pg_blocking_pids, Int32GetDatum(waiter))); });
-    const std::span pids(reinterpret_cast<const int32*>(ARR_DATA_PTR(blockers)),
-                         ARR_NDIM(blockers) == 0 ? 0 : ARR_DIMS(blockers)[0]);
-    return std::ranges::count(pids, holder) > 0;
+    const Datum blockers =
+        pg::call([&] { return DirectFunctionCall1(pg_blocking_pids, Int32GetDatum(waiter)); });
+    return std::ranges::count(pg::integers_of<int32>(blockers), holder) > 0;
 }
 
 bool is_worker_of(Database& database, int pid) {

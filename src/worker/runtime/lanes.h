@@ -19,7 +19,7 @@ bool serves(const Lane& lane, const catalog::Config& config, const catalog::Publ
 // Tells the launcher which lanes the configuration needs.
 void publish_lanes(Database& database, const catalog::Config& config);
 
-// Users' code has always run one delivery at a time for each owner, and publishers that can write to one
+// Users' code runs one delivery at a time for each owner, and publishers that can write to one
 // table would number its rows against each other. So those stay at home.
 bool may_leave_home(const catalog::Config& config, const catalog::Publisher& publisher);
 bool can_borrow_lane(const Database& database);
@@ -27,25 +27,5 @@ bool can_borrow_lane(const Database& database);
 void borrow_lane(Database& database, const Lane& home, int32_t handler_id, int32_t publisher_id);
 bool borrowed_lanes_are_needed();
 void give_back(Database& database, Lane& borrowed);
-
-// This database's workers, from shared memory.
-struct Activity {
-    int capture_pid = 0;
-    uint64_t captured_lsn = 0;  // all that committed before this is stored
-    uint64_t captured_events = 0;
-    std::string capture_error;
-    Duration capture_silence{};  // how long a sign of life has been overdue
-    struct Delivery {
-        LaneKey lane;
-        int pid = 0;  // 0 while it waits for its turn, or cannot start
-        std::string error;
-        Duration silence{};
-        int failures = 0;  // of the workers before it, in a row
-    };
-    std::vector<Delivery> deliveries;
-    std::map<int32_t, std::string> unrecorded_errors;  // by publisher: trouble that its cursor would not take
-    bool out_of_workers = false;                       // max_worker_processes is used up
-};
-Activity activity();
 
 }  // namespace mdm::worker

@@ -49,12 +49,6 @@ void on_exit(int code, Datum /*argument*/) {
     own_process->pid = 0;
 }
 
-// Libraries' threads may still be running, and exit() would tear down what they use.
-void leave_at_once(int code, Datum /*argument*/) {
-    fflush(nullptr);
-    _exit(code);
-}
-
 // A database's or role's own settings must not change what we read, or how long we hold locks.
 void pin_settings() {
     static constexpr std::array<std::pair<const char*, const char*>, 15> pinned{{
@@ -206,6 +200,11 @@ void require_matching_versions() {
                    " but this database has version ", installed, ", so its workers wait"),
             "Run ALTER EXTENSION mdm_events UPDATE, or restart the server with the matching library.");
     }
+}
+
+void leave_at_once(int code, Datum /*argument*/) {
+    fflush(nullptr);
+    _exit(code);
 }
 
 }  // namespace mdm::worker

@@ -8,6 +8,9 @@ struct BackgroundWorker;
 
 namespace mdm::worker {
 
+// For on_proc_exit. Libraries' threads may still be running, and exit() would tear down what they use.
+void leave_at_once(int code, Datum argument);
+
 // One that connects to a database once recovery has ended, and is not restarted.
 BackgroundWorker describe_worker(const char* kind, const char* function);
 

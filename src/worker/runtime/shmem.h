@@ -1,5 +1,5 @@
 // Shared memory: how sessions, the launcher and the workers find and wake each other. Nothing here is needed
-// after a crash. Plain fields are guarded by SharedLock; atomics and latches need no lock.
+// after a crash. Plain fields are guarded by SharedLock. Atomics and latches need no lock.
 #pragma once
 
 #include <array>
@@ -51,7 +51,7 @@ struct Process {
 // The publishers that one delivery worker serves: those of one owner that do, or do not, run users' code. One
 // that reads a view has a lane to itself, since a query that is slow today need not have been so yesterday.
 struct LaneKey {
-    Oid owner;  // InvalidOid where the entry is free
+    Oid owner;
     bool user_code;
     int32_t only_publisher_id;  // or 0
     bool borrowed;              // for as long as that publisher is busy: see lanes.h
@@ -59,6 +59,7 @@ struct LaneKey {
     auto operator<=>(const LaneKey&) const = default;
 };
 
+// It is free while it is neither wanted nor launched.
 struct Lane {
     LaneKey key;
     bool wanted;
@@ -66,7 +67,7 @@ struct Lane {
     Process process;
     // For taking turns, when there are more lanes than workers.
     std::atomic<bool> has_work;
-    Tick wake_at;
+    std::atomic<Tick> wake_at;
 };
 
 // A publisher's trouble, while its cursor cannot be written.
@@ -77,8 +78,8 @@ struct UnrecordedError {
 
 struct Database {
     std::atomic<Oid> oid;  // InvalidOid where the entry is free
-    bool capture_wanted;
-    bool needs_recheck;  // whether it needs a slot and workers at all
+    std::atomic<bool> capture_wanted;
+    std::atomic<bool> needs_recheck;  // whether it needs a slot and workers at all
     Process capture;
     // The slot has been checked. Until then this could be a copy, which must not deliver what it finds
     // stored.
@@ -130,7 +131,7 @@ struct SubscriptionError {
 struct Shared {
     std::atomic<Latch*> launcher_latch;
     std::atomic<bool> lanes_waiting;  // some lane has work and no worker
-    bool out_of_workers;
+    std::atomic<bool> out_of_workers;
     Tick recovering_until;  // a while after the postmaster has restarted the server for a crash
     std::atomic<uint64_t> last_version;
     // Databases that have no entry, and may need one.

@@ -41,7 +41,7 @@ class Expecter {
   private:
     // NOLINTNEXTLINE(misc-no-recursion): it halves
     void note_or_halve(Renderer& renderer, size_t first, size_t count) {
-        const std::optional<Error> error = pg::attempt([&] {
+        const auto error = pg::permanent_error_of([&] {
             const Rendered rendered = renderer.render(std::span(units_).subspan(first, count), 0);
             for (const Message& message : rendered.messages->list) {
                 if (const Meaning meaning = interpreter_.of_rendered(*rendered.messages, message, identity_);
@@ -50,9 +50,6 @@ class Expecter {
                 }
             }
         });
-        if (error && !error->permanent()) {
-            throw Error(*error);
-        }
         if (error && count > 1) {
             note_or_halve(renderer, first, count / 2);
             note_or_halve(renderer, first + count / 2, count - count / 2);
@@ -64,15 +61,12 @@ class Expecter {
     // It would be a dead letter, so whatever the target has is not it. A key that cannot be sent either is in
     // no target.
     void note_unmade(Renderer& renderer, size_t unit) {
-        const std::optional<Error> error = pg::attempt([&] {
+        pg::permanent_error_of([&] {
             const std::string key = renderer.published_key(units_[unit]);
             const auto gone = renderer.render_gone({&key, 1}, 0);
             interpreter_.of_rendered(*gone, gone->list.at(0), identity_);
             note(unit, std::nullopt);
         });
-        if (error && !error->permanent()) {
-            throw Error(*error);
-        }
     }
 
     void note(size_t unit, std::optional<uint64_t> digest) {

@@ -190,7 +190,7 @@ std::string Interpreter::key_text_of(std::string_view identity) const {
 
 std::optional<std::string> Interpreter::packed_key(std::string_view identity, const Shape& shape) const {
     const std::string text = key_text_of(identity);
-    if (!is_valid_utf8(text) || text.find('\0') != std::string::npos) {
+    if (!is_sql_text(text)) {
         return std::nullopt;
     }
     const std::vector<std::string> values = plain_keys_ && identity.front() == bare_key
@@ -200,7 +200,7 @@ std::optional<std::string> Interpreter::packed_key(std::string_view identity, co
         return std::nullopt;
     }
     std::string packed;
-    const std::optional<Error> error = pg::attempt([&] {
+    const auto error = pg::permanent_error_of([&] {
         Buffer json;
         for (size_t i = 0; i < values.size(); ++i, json.clear()) {
             const Column& column = shape.columns[shape.key[i]];
@@ -209,9 +209,6 @@ std::optional<std::string> Interpreter::packed_key(std::string_view identity, co
             append_packed(packed, Value::of(json.view()));
         }
     });
-    if (error && !error->permanent()) {
-        throw Error(*error);
-    }
     return error ? std::nullopt : std::optional(packed);
 }
 
@@ -224,7 +221,7 @@ std::string Interpreter::key_json(std::string_view identity, const Shape& shape)
         return std::string(json.view());
     }
     const std::string text = key_text_of(identity);
-    if (!is_valid_utf8(text) || text.find('\0') != std::string::npos) {
+    if (!is_sql_text(text)) {
         return json_string("\\x" + to_hex(text));
     }
     return text.starts_with('{') ? text : json_string(text);

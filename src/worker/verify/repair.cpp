@@ -54,13 +54,10 @@ void classify_extra(Renderer& renderer, Interpreter& interpreter, const std::str
     // It may be the same values in another spelling or encoding.
     std::string sent_as;
     if (key) {
-        const std::optional<Error> error = pg::attempt([&] {
+        pg::permanent_error_of([&] {
             const auto gone = renderer.render_gone({&*key, 1}, 0);
             interpreter.of_rendered(*gone, gone->list.at(0), sent_as);
         });
-        if (error && !error->permanent()) {
-            throw Error(*error);
-        }
     }
     if (sent_as != identity) {
         key.reset();

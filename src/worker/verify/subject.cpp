@@ -19,7 +19,7 @@ void Subject::transact(const std::function<void(Renderer&)>& body) {
     for (;;) {
         pg::check_for_interrupts();
         const std::optional<Error> error = pg::try_transaction([&] {
-            lock_present_configuration();
+            lock_present_configuration(renderer_, std::bind_front(&Subject::renew_renderer, this));
             const pg::LatestSnapshot latest;
             body(renderer_.value());
         });
@@ -34,29 +34,20 @@ void Subject::transact(const std::function<void(Renderer&)>& body) {
     }
 }
 
-// Taking the locks may have waited for DDL.
-void Subject::lock_present_configuration() {
-    do {
-        const catalog::ConfigPtr config = catalog::current_config();
-        if (!renderer_ || renderer_->config() != config) {
-            const auto found = config->publishers.find(publisher_id_);
-            if (identity_.empty() && found != config->publishers.end()) {
-                identity_ = identity_of(found->second);
-                title_ = concat("publisher ", in_quotes(found->second.name));
-                stream_id_ = store::read_stream().id;
-            }
-            if (found == config->publishers.end() || !found->second.enabled ||
-                identity_of(found->second) != identity_ ||
-                config->handler_of(found->second).owner != GetUserId()) {
-                throw Error(sqlstate::not_in_prerequisite_state,
-                            "the publisher was changed while it was being verified",
-                            "Call mdm_events.verify again.");
-            }
-            renderer_.emplace(config, publisher_id_, stream_id_);
-        }
-        renderer_->check_access();
-        pg::call([] { AcceptInvalidationMessages(); });
-    } while (renderer_->config() != catalog::current_config());
+bool Subject::renew_renderer(const catalog::ConfigPtr& config) {
+    const auto found = config->publishers.find(publisher_id_);
+    if (identity_.empty() && found != config->publishers.end()) {
+        identity_ = identity_of(found->second);
+        title_ = concat("publisher ", in_quotes(found->second.name));
+        stream_id_ = store::read_stream().id;
+    }
+    if (found == config->publishers.end() || !found->second.enabled ||
+        identity_of(found->second) != identity_ || config->handler_of(found->second).owner != GetUserId()) {
+        throw Error(sqlstate::not_in_prerequisite_state,
+                    "the publisher was changed while it was being verified", "Call mdm_events.verify again.");
+    }
+    renderer_.emplace(config, publisher_id_, stream_id_);
+    return true;
 }
 
 void Subject::flush() {

@@ -22,12 +22,11 @@ class Subject {
     uint64_t reserve_versions(size_t count);
     void show(const std::string& doing) const { progress_(doing); }
 
-    int32_t id() const { return publisher_id_; }
     uint64_t stream_id() const { return stream_id_; }
     const std::string& title() const { return title_; }
 
   private:
-    void lock_present_configuration();
+    bool renew_renderer(const catalog::ConfigPtr& config);
 
     int32_t publisher_id_;
     Progress progress_;

@@ -93,7 +93,7 @@ Tally::Bucket Tally::load(size_t bucket) const {
 
 void Tally::clear() {
     for (store::Spool& spool : spools_) {
-        spool.drain([](std::string_view /*record*/) {});
+        spool.clear();
     }
 }
 

@@ -10,7 +10,7 @@
 #include "core/backoff.h"
 #include "core/error.h"
 #include "core/text.h"
-#include "sink/net/names.h"
+#include "sink/net/peer_text.h"
 
 namespace mdm::sink::kafka::login {
 
@@ -31,7 +31,7 @@ struct Credentials::State {
 
     const std::shared_ptr<Method> method;
     const Duration timeout;
-    const Deadline first_attempt_due;
+    const Countdown first_attempt_due;
 
     std::mutex mutex;  // guards the rest, and is never held over anything that waits
     std::condition_variable changed;

@@ -13,8 +13,8 @@
 #include "core/secret_file.h"
 #include "core/text.h"
 #include "sink/kafka/login/method.h"
-#include "sink/net/checks.h"
-#include "sink/net/names.h"
+#include "sink/net/options.h"
+#include "sink/net/peer_text.h"
 
 namespace mdm::sink::kafka::login {
 namespace {

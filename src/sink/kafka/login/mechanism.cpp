@@ -3,7 +3,7 @@
 #include <array>
 
 #include "core/text.h"
-#include "sink/net/checks.h"
+#include "sink/net/options.h"
 
 namespace mdm::sink::kafka::login {
 namespace {

@@ -10,9 +10,9 @@
 #include "core/error.h"
 #include "core/secret_file.h"
 #include "core/text.h"
-#include "sink/kafka/login/fields.h"
+#include "sink/http/fields.h"
 #include "sink/kafka/login/method.h"
-#include "sink/net/checks.h"
+#include "sink/net/options.h"
 
 namespace mdm::sink::kafka::login {
 namespace {
@@ -122,7 +122,7 @@ class MskIam final : public Method {
             throw Error(sqlstate::not_in_prerequisite_state, concat(source().name, ' ', problem),
                         "Write it with: aws configure export-credentials --format process");
         };
-        const Fields fields(file_.read());
+        const http::Fields fields(file_.read());
         const std::string expiration = fields.text("Expiration");
         AwsKeys keys{fields.text("AccessKeyId"), fields.text("SecretAccessKey"), fields.text("SessionToken"),
                      parse_expiration(expiration)};

@@ -7,10 +7,10 @@
 #include "core/secret_file.h"
 #include "core/text.h"
 #include "sink/http/fetch.h"
-#include "sink/kafka/login/fields.h"
+#include "sink/http/fields.h"
 #include "sink/kafka/login/method.h"
-#include "sink/net/checks.h"
-#include "sink/net/names.h"
+#include "sink/net/options.h"
+#include "sink/net/peer_text.h"
 
 namespace mdm::sink::kafka::login {
 namespace {
@@ -30,7 +30,7 @@ std::optional<Duration> life_of_jwt(std::string_view token) {
         return std::nullopt;
     }
     const size_t start = token.find('.') + 1;
-    const Fields claims(from_base64_url(token.substr(start, token.rfind('.') - start)));
+    const http::Fields claims(from_base64_url(token.substr(start, token.rfind('.') - start)));
     const std::optional<Duration> expiry = claims.seconds("exp");
     return expiry ? std::optional(Instant(*expiry) - now()) : std::nullopt;
 }
@@ -115,7 +115,7 @@ class TokenEndpoint final : public Method {
         const std::string secret(trimmed(secret_file_.read()));
         const std::string basic = to_base64(concat(url_encoded(client_id_), ':', url_encoded(secret)));
         const http::Reply reply = ask(basic, timeout);
-        const Fields fields(reply.body);
+        const http::Fields fields(reply.body);
         std::string token = fields.text("access_token");
         if (reply.status != 200) {
             refuse_status(reply.status, fields, {basic, url_encoded(secret), secret, token});
@@ -166,7 +166,7 @@ class TokenEndpoint final : public Method {
 
     // Only the standard's two fields are shown: a page of any other kind may echo the request in any
     // spelling.
-    [[noreturn]] void refuse_status(long status, const Fields& fields,
+    [[noreturn]] void refuse_status(long status, const http::Fields& fields,
                                     const std::vector<std::string>& secrets) const {
         const std::string code = fields.text("error");
         std::string message = concat(source().name, " answered HTTP ", status);

@@ -1,13 +1,13 @@
-#include "sink/kafka/login/fields.h"
+#include "sink/http/fields.h"
 
 #include <algorithm>
-#include <charconv>
 #include <cmath>
 
 #include "core/error.h"
 #include "core/json.h"
+#include "core/text.h"
 
-namespace mdm::sink::kafka::login {
+namespace mdm::sink::http {
 
 Fields::Fields(std::string_view json) {
     try {
@@ -24,14 +24,11 @@ std::string Fields::text(std::string_view name) const {
 
 std::optional<Duration> Fields::seconds(std::string_view name) const {
     constexpr double most = 1e11;  // thousands of years, which a Duration holds with room to spare
-    const std::string digits = text(name);
-    const char* end = digits.data() + digits.size();
     double number = 0;
-    const auto [stop, error] = std::from_chars(digits.data(), end, number);
-    if (error != std::errc() || stop != end || !std::isfinite(number)) {
+    if (!parse_whole(text(name), number) || !std::isfinite(number)) {
         return std::nullopt;
     }
     return Duration(std::llround(std::clamp(number, 0.0, most) * 1e6));
 }
 
-}  // namespace mdm::sink::kafka::login
+}  // namespace mdm::sink::http

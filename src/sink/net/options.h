@@ -1,4 +1,4 @@
-// Options and set-up checks that several network sinks share.
+// Options that several network sinks share.
 #pragma once
 
 #include "core/secret_file.h"
@@ -38,10 +38,5 @@ struct Url {
 // "ca_file" is refused. `login_hint` says where credentials belong, if not in read_login's options.
 Url read_url(const Options& options, const std::string& plain_scheme, std::string_view prefix = {},
              std::string login_hint = {});
-
-// Each refuses a format whose messages are anything else.
-void require_values(const Spec& spec);
-void require_json(const Spec& spec);
-void require_xml(const Spec& spec);
 
 }  // namespace mdm::sink

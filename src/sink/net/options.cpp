@@ -1,4 +1,4 @@
-#include "sink/net/checks.h"
+#include "sink/net/options.h"
 
 #include <curl/curl.h>
 
@@ -10,19 +10,8 @@
 #include "core/text.h"
 
 namespace mdm::sink {
-namespace {
 
 using namespace std::chrono_literals;
-
-[[noreturn]] void refuse_format(const Spec& spec, std::string_view reason, std::string hint) {
-    throw Error(sqlstate::invalid_parameter_value,
-                concat("sink ", in_quotes(spec.publisher.sink), " cannot carry format ",
-                       in_quotes(spec.publisher.format), " of publisher ", in_quotes(spec.publisher.name),
-                       ": ", reason),
-                std::move(hint));
-}
-
-}  // namespace
 
 void refuse_inline_secret(const Options& options, std::string_view key) {
     const std::vector<std::string> keys = options.keys();
@@ -114,29 +103,6 @@ Url read_url(const Options& options, const std::string& plain_scheme, std::strin
                        concat("Start the URL with ", plain_scheme, "s://."));
     }
     return url;
-}
-
-void require_values(const Spec& spec) {
-    if (spec.payload.tombstones) {
-        refuse_format(
-            spec, "its tombstones have no value",
-            R"(Use a kafka sink, a format without tombstones, such as "event", or documents with their envelope.)");
-    }
-}
-
-void require_json(const Spec& spec) {
-    require_values(spec);
-    if (spec.payload.syntax != Payload::Syntax::json) {
-        refuse_format(spec, "the sink takes JSON",
-                      R"(Use a JSON format, or a template with "escape": "json".)");
-    }
-}
-
-void require_xml(const Spec& spec) {
-    require_values(spec);
-    if (spec.payload.syntax == Payload::Syntax::json) {
-        refuse_format(spec, "the sink takes XML", "Pass format => 'xml' or format => 'template'.");
-    }
 }
 
 }  // namespace mdm::sink

@@ -1,9 +1,10 @@
-// The members of a JSON object that holds secrets. Nothing here throws an error that could quote one.
+// The members of a JSON object that a peer has sent, and that may hold secrets. Nothing here throws an error
+// that could quote one.
 #pragma once
 
 #include "core/options.h"
 
-namespace mdm::sink::kafka::login {
+namespace mdm::sink::http {
 
 class Fields {
   public:
@@ -20,4 +21,4 @@ class Fields {
     std::optional<Options> members_;
 };
 
-}  // namespace mdm::sink::kafka::login
+}  // namespace mdm::sink::http
