@@ -4,17 +4,16 @@ import contextlib
 import functools
 import sys
 from collections.abc import Callable, Sequence
-from pathlib import Path
 
 from bench import ours, peers
 from bench.backlog import Backlog
 from bench.data import Mix
 from bench.meter import Sample
 from bench.report import Series, number
-from harness import ROOT, Database, Kafka
+from harness import Database, Kafka, release
 from harness.debezium import Debezium
 from harness.installation import Installation
-from harness.system import run, scratch
+from harness.system import scratch
 
 Run = Callable[[], Sample]
 
@@ -57,10 +56,10 @@ class Session:
     @functools.cached_property
     def first_release(self) -> Installation:
         progress("  building release 1.0")
-        built = run([ROOT / "scripts/build-release", "1.0", "-O2"]).splitlines()
+        built = release.build("1.0", "-O2")
         if not built:
             raise RuntimeError("release 1.0 is built from git's history, and there is none here")
-        return Installation(scratch() / "release-1.0", Path(built[-1]))
+        return Installation(scratch() / "release-1.0", built)
 
     def take_turns(self, runs: dict[str, Run]) -> list[Series]:
         """Each run once, then each again, so that a slow spell of the machine falls on all alike."""

@@ -21,7 +21,7 @@ test:
 	@$(packages) run kafka test
 	@$(build) WERROR=1 all
 	@$(build) DEV=1 SANITIZE=1 unit
-	@cut -d' ' -f1 test/released/commits | xargs -n1 scripts/build-release >/dev/null
+	@cut -d' ' -f1 test/released/commits | grep -Fvx $(VERSION_OF_EXTENSION) | xargs -n1 scripts/build-release >/dev/null
 	@$(call python) -m pytest --numprocesses=$(JOBS) --maxprocesses=4 --dist=worksteal $(ARGS)
 
 test-all:
@@ -62,7 +62,7 @@ freeze:
 	@$(build) all
 	@$(call python) -m harness.release
 
-# Archives and packages hold what is committed, not the working tree.
+# In a clone, archives and packages hold what is committed, not the working tree.
 dist:
 	@mkdir -p build/dist
 	git archive --prefix=$(archive)/ --output=build/dist/$(archive).zip HEAD
@@ -70,8 +70,8 @@ dist:
 
 deb:
 	@$(packages) deb
-	rm -rf build/deb && mkdir -p build/deb
-	git archive --prefix=$(archive)/ HEAD | tar -x -C build/deb
+	rm -rf build/deb && mkdir -p build/deb/$(archive)
+	$(if $(wildcard .git),git archive HEAD,tar -c --exclude=./build .) | tar -x -C build/deb/$(archive)
 	cd build/deb/$(archive) && pg_buildext updatecontrol && \
 		env -u MAKEFLAGS -u PG_CONFIG dpkg-buildpackage --build=binary --no-sign --jobs=$(JOBS)
 	@ls build/deb/*.deb
@@ -80,7 +80,7 @@ test-install:
 	@$(packages) run kafka
 	@scripts/python scripts/test_install.py
 
-# Its former name, which is too like PGXS's installcheck.
+# Scripts that were written for release 1.0 call it this.
 install-check: test-install
 
 dev:

@@ -1,4 +1,4 @@
-"""The pg_regress and isolation scripts."""
+"""The pg_regress scripts."""
 
 import shutil
 
@@ -6,8 +6,6 @@ import pytest
 
 from harness import ROOT, regress
 from harness.system import run
-
-SQL_SCRIPTS = [script for script in regress.scripts() if script.directory == ROOT]
 
 
 @pytest.mark.parametrize("script", regress.scripts(), ids=lambda script: script.name)
@@ -30,6 +28,6 @@ def test_make_installcheck_passes_in_one_cluster_and_leaves_no_role(make_cluster
         output = run(["make", "installcheck"], env=environment | {"PGUSER": "packager"}, cwd=tmp_path)
     finally:
         print(*(file.read_text() for file in tmp_path.glob("regression.diffs")))
-    assert f"All {2 * (len(SQL_SCRIPTS) - 1)} tests passed" in output
+    assert f"All {2 * (len(regress.scripts()) - 1)} tests passed" in output
     roles = cluster.admin.column("SELECT rolname FROM pg_roles WHERE rolname !~ '^pg_' ORDER BY 1")
     assert roles == ["packager", "postgres"]

@@ -1,15 +1,15 @@
 """Each release's objects, configuration and stored events, opened by the present library."""
 
+import difflib
 import json
 import shutil
-from pathlib import Path
 
 import pytest
 
-from harness import release
+from harness import regress, release
 from harness.database import Database
 from harness.installation import Installation, shared_installation
-from harness.system import ROOT, give_to_server_user, run, scratch
+from harness.system import give_to_server_user, scratch
 from streams import create_stream, delivered, findings, insert, set_enabled, write_wal
 
 OBJECTS = """
@@ -107,18 +107,47 @@ ONLY_IN_WAL = """
     INSERT INTO person (id, household_id, system, name, balance) VALUES (8, 2, 'web', 'Ed', 0)"""
 
 
-@pytest.mark.parametrize("directory", release.releases(), ids=lambda directory: directory.name)
-def test_cluster_of_a_release_sends_what_it_would_have_sent(directory, make_cluster):
-    """The oracle is a copy of the cluster that stays on the release's own library."""
-    built = run([ROOT / "scripts/build-release", directory.name]).splitlines()
-    if not built or not built[-1].startswith("/"):
+UNDER_WAY = """
+    CREATE TABLE long (id int PRIMARY KEY);
+    INSERT INTO long SELECT generate_series(1, 100);
+    SELECT mdm_events.create_handler('loading'), mdm_events.watch('loading', 'long');
+    SELECT mdm_events.create_publisher('halfway', 'loading');
+    SELECT mdm_events.backfill('halfway', rows_per_second => 40);
+    CREATE ROLE steward;
+    SELECT mdm_events.grant_usage('steward'), mdm_events.grant_sink('unused', 'steward');
+    REVOKE EXECUTE ON FUNCTION mdm_events.discard FROM steward"""
+DENIED = """
+    SELECT proname FROM pg_proc WHERE pronamespace = 'mdm_events'::regnamespace AND prorettype <> 'trigger'::regtype
+      AND NOT has_function_privilege('steward', oid, 'EXECUTE')
+    UNION SELECT relname FROM pg_class WHERE relnamespace = 'mdm_events'::regnamespace AND relkind = 'v'
+      AND relname !~ '^internal_' AND NOT has_table_privilege('steward', oid, 'SELECT') ORDER BY 1"""
+
+
+@pytest.fixture(
+    params=[each for each in release.releases() if each.name != release.present_version()], ids=lambda each: each.name
+)
+def earlier(request):
+    """The folder that keeps an earlier release, and its built source tree."""
+    built = release.build(request.param.name)
+    if not built:
         pytest.skip("the release cannot be built without git's history")
-    old = Installation(scratch() / f"library-{directory.name}", Path(built[-1]))
+    return request.param, built
+
+
+def test_cluster_of_a_release_sends_what_it_would_have_sent(earlier, make_cluster):
+    """The oracle is a copy of the cluster that stays on the release's own library."""
+    directory, built = earlier
+    old = Installation(scratch() / f"library-{directory.name}", built)
     cluster = make_cluster(installation=old)
     db = cluster.create_database()
     assert db.value("SELECT extversion FROM pg_extension WHERE extname = 'mdm_events'") == directory.name
     db.load(directory / "sample.sql")
+    db.script(UNDER_WAY)
+    db.wait_for("SELECT rows_done > 0 FROM mdm_events.backfills")
     set_enabled(db, False)
+    assert 0 < len(delivered(db, "halfway")) < 100
+    denied = db.column(DENIED)
+    assert "discard" in denied
     stored = db.value("SELECT count(*) FROM mdm_events.chunk")
     db.script(ONLY_IN_WAL)
     assert db.value("SELECT count(*) FROM mdm_events.chunk") == stored
@@ -133,7 +162,7 @@ def test_cluster_of_a_release_sends_what_it_would_have_sent(directory, make_clus
     cluster.installation = shared_installation()
     cluster.restart({"mdm_events.enabled": "on"})
     cluster.wait_for_log("so its workers wait")
-    assert len(db.rows("SELECT * FROM mdm_events.status")) == 4
+    assert len(db.rows("SELECT * FROM mdm_events.status")) == 5
     assert "mdm_events_published_messages_total{" in db.value("SELECT mdm_events.metrics()")
     # Until the update, the application goes on under the new library's hooks and the old tables.
     for each in db, oracle:
@@ -147,11 +176,42 @@ def test_cluster_of_a_release_sends_what_it_would_have_sent(directory, make_clus
     # This field is an addition, which the release's own library does not send.
     winner = ', "merged_into": {"id": 2}'
     assert [json.loads(text)["key"] for text in sent["documents"] if winner in text] == [{"id": 3}]
-    sent["documents"] = [text.replace(winner, "") for text in sent["documents"]]
+    for each in sent, expected:
+        each["documents"] = [text.replace(winner, "") for text in each["documents"]]
     for name in release.WAITING:
         assert without_places(sent[name]) == without_places(expected[name]), name
     assert sent["events"][:-2] == expected["events"][:-2], "ids and times are the same too"
     assert dead_letters(db) == dead_letters(oracle) and len(dead_letters(db)) > 1
+    assert delivered(db, "halfway") == list(range(1, 101))
+
+    restored = make_cluster().create_database(extension=False)
+    restored.execute("CREATE ROLE steward")
+    restored.script(oracle.run("pg_dump"))
+    assert configuration(restored) == configuration(db) and dead_letters(restored) == dead_letters(db)
+    for each in db, restored:
+        assert each.value("SELECT mdm_events.resolve('household', '3')") == {"id": 2}
+        assert each.value("SELECT grantees::text FROM mdm_events.sinks") == "{steward}"
+    assert db.column(DENIED) == denied
+    assert {"discard", "verify"} <= set(restored.column(DENIED)) and "define_proposals" not in restored.column(DENIED)
+    restored.script("""
+        SELECT mdm_events.resync('loading', backfill => false);
+        INSERT INTO long VALUES (101);
+        SELECT mdm_events.flush('loading')""")
+    assert delivered(restored, "halfway") == list(range(1, 102))
+
+
+def test_regress_scripts_of_a_release_differ_only_by_corrections(earlier, make_cluster):
+    """The changelog lists the corrections."""
+    directory, built = earlier
+    changes = []
+    for script in regress.scripts(built):
+        cluster = make_cluster()
+        regress.run_script(cluster, script)
+        cluster.stop()
+        lines = (file.read_text().splitlines(keepends=True) for file in (script.expected, script.result))
+        changes += difflib.unified_diff(*lines, script.name, script.name, n=0)
+    (regress.RESULTS / f"{directory.name}.diff").write_text("".join(changes))
+    assert "".join(changes) == (release.RELEASED / f"{directory.name}.diff").read_text()
 
 
 def without_places(messages):

@@ -1,4 +1,4 @@
-"""Runs sql/NAME.sql and test/isolation/specs/NAME.spec, each in a database of its own, on a private cluster."""
+"""Runs each sql/NAME.sql with pg_regress, in a database of its own on a private cluster."""
 
 import argparse
 import shutil
@@ -17,8 +17,7 @@ RESULTS = ROOT / "results"
 @dataclass(frozen=True)
 class Script:
     name: str
-    driver: str
-    directory: Path
+    directory: Path  # a source tree: this one, or an earlier release's
 
     @property
     def expected(self) -> Path:
@@ -30,25 +29,23 @@ class Script:
 
     @property
     def output(self) -> Path:
-        return RESULTS / Path(self.driver).parent / self.name
+        return RESULTS / self.directory.name / self.name
 
 
-def scripts() -> list[Script]:
-    isolation = ROOT / "test/isolation"
-    return [Script(file.stem, "regress/pg_regress", ROOT) for file in sorted(ROOT.glob("sql/*.sql"))] + [
-        Script(file.stem, "isolation/pg_isolation_regress", isolation)
-        for file in sorted(isolation.glob("specs/*.spec"))
-    ]
+def scripts(directory: Path = ROOT) -> list[Script]:
+    return [Script(file.stem, directory) for file in sorted(directory.glob("sql/*.sql"))]
 
 
 def run_script(cluster: Cluster, script: Script) -> str:
     """Returns how the output differs from the expected one; nothing if the script passes."""
     shutil.rmtree(script.output, ignore_errors=True)
     script.output.mkdir(parents=True)
-    driver = Path(pg_config("pgxs")).parents[1] / "test" / script.driver
+    driver = Path(pg_config("pgxs")).parents[1] / "test/regress/pg_regress"
     options = [f"--bindir={pg_config('bindir')}", f"--inputdir={script.directory}", f"--outputdir={script.output}"]
     command = [str(driver), *options, "--dbname=contrib_regression", script.name]
-    done = subprocess.run(command, env=cluster.environment, cwd=ROOT, capture_output=True, text=True, check=False)
+    done = subprocess.run(
+        command, env=cluster.environment, cwd=script.directory, capture_output=True, text=True, check=False
+    )
     if done.returncode == 0:
         return ""
     differences = script.output / "regression.diffs"
@@ -69,9 +66,7 @@ def main() -> int:
     unwind_on_termination()
     failed = 0
     for script in chosen:
-        if not script.expected.exists():
-            script.expected.parent.mkdir(exist_ok=True)
-            script.expected.touch()
+        script.expected.touch()
         with Cluster() as cluster:
             differences = run_script(cluster, script)
             faults = cluster.faults()

@@ -4,6 +4,7 @@ Run as a program, it does that for the present version.
 """
 
 import json
+import re
 import shutil
 import sys
 from pathlib import Path
@@ -12,7 +13,7 @@ from typing import Any
 from harness.cluster import Cluster
 from harness.database import Database
 from harness.installation import build_directory
-from harness.system import ROOT
+from harness.system import ROOT, run
 
 RELEASED = ROOT / "test/released"
 WAITING = ("events", "links", "documents")
@@ -25,6 +26,17 @@ _UNDUMPED_TABLES = """
 
 def releases() -> list[Path]:
     return sorted(path for path in RELEASED.iterdir() if path.is_dir())
+
+
+def present_version() -> str:
+    [version] = re.findall(r"(?m)^default_version *= *'(.*)'", (ROOT / "mdm_events.control").read_text())
+    return str(version)
+
+
+def build(version: str, optimisation: str = "-O0") -> Path | None:
+    """A release's source tree, with its library built. None where git's history is missing, as in a source archive."""
+    printed = run([ROOT / "scripts/build-release", version, optimisation]).splitlines()
+    return Path(printed[-1]) if printed else None
 
 
 def deliver(db: Database) -> dict[str, list[Any]]:
@@ -48,8 +60,8 @@ def _stored(db: Database) -> str:
 
 
 def freeze() -> None:
-    install_script = max(build_directory().glob("mdm_events--*.sql"), key=lambda script: script.stat().st_mtime)
-    directory = RELEASED / install_script.stem.removeprefix("mdm_events--")
+    directory = RELEASED / present_version()
+    install_script = build_directory() / f"mdm_events--{directory.name}.sql"
     if directory.exists():
         sys.exit(f"error: {directory} exists, and a release never changes: raise default_version first")
     with Cluster() as cluster:
@@ -62,6 +74,8 @@ def freeze() -> None:
     shutil.copy(RELEASED / "sample.sql", directory)
     (directory / "stored.sql").write_text(stored)
     (directory / "messages.json").write_text(json.dumps(messages, indent=1, ensure_ascii=False) + "\n")
+    with (RELEASED / "commits").open("a") as commits:
+        commits.write(f"{directory.name} {run(['git', 'rev-parse', 'HEAD'], cwd=ROOT)}")
 
 
 if __name__ == "__main__":

@@ -4,6 +4,7 @@
 #include "api/ddl/hooks.h"
 
 #include "api/ddl/databases.h"
+#include "api/ddl/grants.h"
 #include "api/ddl/notes.h"
 #include "api/publications.h"
 #include "api/roles.h"
@@ -320,6 +321,7 @@ bool may_change_tables(const Node* statement) {
 void on_utility(PlannedStmt* plan, const char* text, bool read_only_tree, ProcessUtilityContext context,
                 ParamListInfo params, QueryEnvironment* environment, DestReceiver* receiver,
                 QueryCompletion* completion) {
+    plan = without_former_signatures(plan);
     const auto run = [&] {
         (next_utility_hook != nullptr ? next_utility_hook : standard_ProcessUtility)(
             plan, text, read_only_tree, context, params, environment, receiver, completion);
