@@ -5,6 +5,7 @@ set -euo pipefail
 
 root=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
 cache=${MDM_CACHE:-${XDG_CACHE_HOME:-$HOME/.cache}/mdm_events}
+llvm=${LLVM_VERSION:-16}
 
 say() { printf '%s\n' "$*" >&2; }
 

@@ -1,5 +1,6 @@
 """The README, the guide and the demo, run as a reader would run them."""
 
+import hmac
 import json
 import re
 import sys
@@ -11,7 +12,7 @@ import pytest
 from harness import ROOT, manual
 from harness.system import run
 
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted(ROOT.glob("docs/*.md"))]
 
 
 def test_readme_from_a_server_with_default_settings(make_cluster, kafka):
@@ -61,6 +62,42 @@ def test_views_page(db):
     assert manual.run_page(ROOT / "docs/views.md", db.script, db.cluster.restart, "") == 2
 
 
+def test_reference_has_every_function_view_and_setting(db):
+    page = ROOT / "docs/sql-reference.md"
+    signatures = [each for block in manual.blocks(page) for each in re.split(r"\n(?=\w)", block.text.strip())]
+    db.execute("CREATE SCHEMA manual")
+    for signature in signatures:
+        result = "" if "RETURNS" in signature else " RETURNS void"
+        db.execute(f"CREATE FUNCTION manual.{signature}{result} LANGUAGE plpgsql AS 'BEGIN END'")
+    functions = """
+        SELECT proname, pg_get_function_arguments(oid), pg_get_function_result(oid) FROM pg_proc
+        WHERE pronamespace = %s::regnamespace AND proname !~ '^internal_' AND prorettype <> 'trigger'::regtype
+        ORDER BY 1"""
+    assert db.rows(functions, ["manual"]) == db.rows(functions, ["mdm_events"])
+
+    views = db.rows("""
+        SELECT relname, string_agg(attname, ', ' ORDER BY attnum) FROM pg_class c JOIN pg_attribute ON attrelid = c.oid
+        WHERE relnamespace = 'mdm_events'::regnamespace AND relkind = 'v' AND relname !~ '^internal_' GROUP BY 1""")
+    text = page.read_text()
+    assert [name for name, columns in views if not re.search(rf"`{name}` \|.*\| `{columns}` \|", text)] == []
+    settings = db.column("SELECT name FROM pg_settings WHERE name ^@ 'mdm_events.'")
+    assert settings and [name for name in settings if f"`{name}`" not in text] == []
+
+
+def test_example_of_a_mask_runs_for_an_ordinary_owner(db):
+    [example] = [block.text for block in manual.blocks(ROOT / "docs/documents.md") if block.section == "Masks"]
+    db.cluster.write_secret("mask-key", "key")
+    db.script("CREATE ROLE ann LOGIN; GRANT CREATE ON SCHEMA public TO ann; SELECT mdm_events.grant_usage('ann')")
+    ann = db.as_user("ann")
+    ann.script(f"""
+        CREATE TABLE customer (id int PRIMARY KEY, email text);
+        INSERT INTO customer VALUES (7, 'ada@example.com');
+        SELECT mdm_events.create_handler('crm'), mdm_events.create_publisher('customers', 'crm', 'customer');
+        {example}""")
+    masked = ann.value("SELECT mdm_events.preview('customers', '7') #>> '{document,email}'")
+    assert masked == hmac.digest(b"key", b"ada@example.com", "sha256").hex()
+
+
 def test_demo_prints_the_same_documents_from_a_table_and_from_kafka(kafka):
     def documents(*arguments):
         output = run([sys.executable, ROOT / "scripts/demo.py", *arguments])
@@ -86,4 +123,4 @@ def test_links_lead_somewhere(page):
 
 def test_readme_lists_every_page():
     readme = PAGES[0].read_text()
-    assert [page.name for page in PAGES[1:] if f"(docs/{page.name})" not in readme] == []
+    assert [page.name for page in PAGES[1:] if f"({page.relative_to(ROOT)})" not in readme] == []

@@ -560,7 +560,7 @@ def test_the_manual_page(source, db, kafka):
             "SUBSCRIBER": address(db),
             "PATH": f"{upstream_programs()}:/usr/bin",
         }
-        run(["/bin/bash", "-e", "-o", "pipefail", "-c", script], env=variables)
+        return run(["/bin/bash", "-e", "-o", "pipefail", "-c", script], env=variables)
 
     assert manual.run_page(ROOT / "docs/managed-databases.md", psql, db.cluster.restart, kafka.bootstrap, shell) == 2
 
