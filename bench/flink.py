@@ -18,7 +18,7 @@ from bench.report import OURS, Finding, Result
 from bench.session import Run, Session
 from harness import Database
 from harness.java import java
-from harness.system import scratch, spawn
+from harness.system import scratch, serving
 
 TABLES = {
     "customer": "name STRING, email STRING, street STRING, city STRING, `reference` STRING, born DATE,"
@@ -82,14 +82,8 @@ def _running(job: str) -> Iterator[subprocess.Popen[bytes]]:
         options = [*DEBEZIUM_JVM, f"-Djava.io.tmpdir={directory}", f"-Duser.home={directory}"]
         options += [f"--add-opens=java.base/java.{package}=ALL-UNNAMED" for package in ("util", "lang", "time")]
         client = java("flink", "org.apache.flink.table.client.SqlClient", "-f", directory / "job.sql", options=options)
-        process = spawn(["env", f"FLINK_CONF_DIR={directory}", *client], directory / "flink.log")
-        try:
+        with serving(["env", f"FLINK_CONF_DIR={directory}", *client], directory / "flink.log") as process:
             yield process
-        except Exception as error:
-            raise RuntimeError(f"Flink's log ends:\n{(directory / 'flink.log').read_text()[-4000:]}") from error
-        finally:
-            process.kill()
-            process.wait()
 
 
 def _is_whole(document: Any) -> bool:
@@ -150,8 +144,7 @@ def flink(session: Session) -> Result:
             database.execute(f"CREATE TABLE bench.{table} AS TABLE {table}; CREATE INDEX ON bench.{table} (id)")
             database.execute(f"CREATE PUBLICATION only_{table} FOR TABLE {table}")
         database.execute("TRUNCATE customer CASCADE")
-        ours.add_publisher(database, session.kafka, ", root => 'customer'")
-        database.execute("SELECT mdm_events.add_child('p', 'address'), mdm_events.add_child('p', 'contact')")
+        ours.add_tree_publisher(database, session.kafka)
 
     def write(database: Database) -> None:
         """Ten whole customers a transaction. Then one row of each customer is updated in each table in turn."""

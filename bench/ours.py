@@ -30,6 +30,11 @@ def add_publisher(database: Database, kafka: Kafka, arguments: str = "", handler
     database.execute(f"SELECT mdm_events.create_publisher('p', handler => 'h', sink => 'broker'{arguments})")
 
 
+def add_tree_publisher(database: Database, kafka: Kafka) -> None:
+    add_publisher(database, kafka, ", root => 'customer'")
+    database.execute("SELECT mdm_events.add_child('p', 'address'), mdm_events.add_child('p', 'contact')")
+
+
 def aim_at(database: Database, topic: Topic) -> None:
     database.execute("SELECT mdm_events.alter_publisher('p', target => %s)", [topic.name])
 

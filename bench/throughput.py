@@ -126,8 +126,7 @@ def large_transaction(session: Session) -> Result:
 def _trees(session: Session, roots: int) -> Backlog:
     def prepare(database: Database) -> None:
         data.create_trees(database, roots)
-        ours.add_publisher(database, session.kafka, ", root => 'customer'")
-        database.execute("SELECT mdm_events.add_child('p', 'address'), mdm_events.add_child('p', 'contact')")
+        ours.add_tree_publisher(database, session.kafka)
 
     def write(database: Database) -> None:
         data.update_each(database, "customer", roots)

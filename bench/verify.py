@@ -4,7 +4,7 @@ from bench import data, ours
 from bench.backlog import Backlog
 from bench.broker import PATIENCE, new_topic
 from bench.meter import Meter, Sample
-from bench.report import Finding, Result, Series, number
+from bench.report import OURS, Finding, Result, Series, number
 from bench.session import Session, progress
 from harness import Database
 
@@ -27,7 +27,7 @@ def _backfill_then_verify(session: Session, backlog: Backlog) -> tuple[Sample, S
 
 
 def _compare(session: Session, backlog: Backlog, title: str) -> Result:
-    series = filling, verifying = [Series("Backfill"), Series("Verify")]
+    series = filling, verifying = [Series(f"{OURS}, backfill"), Series(f"{OURS}, verify")]
     with backlog:
         for _ in range(session.repeats):
             for each, sample in zip(series, _backfill_then_verify(session, backlog), strict=True):
@@ -46,8 +46,7 @@ def verify(session: Session) -> Result:
 
     def prepare(database: Database) -> None:
         data.create_trees(database, roots)
-        ours.add_publisher(database, session.kafka, ", root => 'customer'")
-        database.execute("SELECT mdm_events.add_child('p', 'address'), mdm_events.add_child('p', 'contact')")
+        ours.add_tree_publisher(database, session.kafka)
 
     return _compare(
         session, Backlog(roots, prepare, lambda _: None), f"Verifying {roots:,} documents of 1 + 2 + 3 rows"

@@ -22,7 +22,7 @@ unit: $(BUILD)/unit_tests
 -include $(UNIT_OBJECTS:.o=.d) $(DELIVERY_OBJECTS:.o=.d)
 
 # Each test/fuzz/NAME.cpp is a libFuzzer target over core/ and the files that its line `// sources:` names.
-# It may have first inputs in test/fuzz/corpus/NAME/ and a dictionary in test/fuzz/NAME.dict.
+# It may have a dictionary in test/fuzz/NAME.dict.
 
 FUZZERS ?= $(basename $(notdir $(wildcard test/fuzz/*.cpp)))
 FUZZ_SECONDS ?= 60
@@ -41,13 +41,13 @@ build/fuzz/$(1): $(patsubst %.cpp,build/fuzz/%.o,$(sort $(call fuzz_sources,$(1)
 run-fuzzer-$(1): build/fuzz/$(1)
 	mkdir -p $$<.corpus
 	$$< -max_total_time=$(FUZZ_SECONDS) -timeout=10 -verbosity=0 -print_final_stats=1 -artifact_prefix=$$<. \
-		$(addprefix -dict=,$(wildcard test/fuzz/$(1).dict)) $$<.corpus $(wildcard test/fuzz/corpus/$(1))
+		$(addprefix -dict=,$(wildcard test/fuzz/$(1).dict)) $$<.corpus
 endef
 $(foreach name,$(FUZZERS),$(eval $(call fuzzer,$(name))))
 
 fuzzers: $(FUZZERS:%=build/fuzz/%)
 run-fuzzers: $(FUZZERS:%=run-fuzzer-%)
--include $(wildcard build/fuzz/*/*/*.d)
+-include $(wildcard build/fuzz/*/*/*.d build/fuzz/*/*/*/*.d)
 
 # The benchmark's two limits: decoding that writes nothing, and librdkafka with nothing before it.
 

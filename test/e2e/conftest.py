@@ -3,15 +3,15 @@
 import contextlib
 import os
 import warnings
+from pathlib import Path
 
 import pytest
 
-from harness import ROOT, Cluster, Kafka, KafkaCluster, MockKafka
+from harness import Cluster, Kafka, KafkaCluster, MockKafka
 from harness.debezium import Debezium
 from harness.java import JarsUnavailableError, jars
 from harness.registry import Registry
 
-PAGILA = ROOT.parent / "shared/data/pagila"
 LOG_TAIL = 12_000
 
 watched_logs = pytest.StashKey[list]()
@@ -93,11 +93,12 @@ def make_cluster(request):
 @pytest.fixture
 def pagila(cluster):
     """A fresh database with the Pagila sample and the extension."""
-    if not PAGILA.is_dir():
-        pytest.skip(f"the Pagila sample database is not in {PAGILA}")
+    directory = os.environ.get("MDM_PAGILA")
+    if not directory:
+        pytest.skip("set MDM_PAGILA to a folder with Pagila's pagila-schema.sql and pagila-data.sql")
     database = cluster.create_database()
-    database.load(PAGILA / "pagila-schema.sql")
-    database.load(PAGILA / "pagila-data.sql")
+    for part in ("schema", "data"):
+        database.load(Path(directory) / f"pagila-{part}.sql")
     return database
 
 

@@ -9,6 +9,7 @@ import pytest
 from harness import MockKafka, wait_until
 from harness.java import java
 from harness.system import run, scratch
+from trees import call
 
 AWKWARD = "a \"b\" 'c' <d> & ]]> ${new.id} %41 \\ \r\nX-Injected: 1\r\n\t é 漢 😀"
 
@@ -40,13 +41,7 @@ def publish(db, target="items", sink="out", name="items", options=None, **argume
         db.execute("CREATE TABLE item(id int PRIMARY KEY, n int DEFAULT 0, note text, extra json)")
         db.execute("SELECT mdm_events.create_handler('h', max_wait => '1 ms')")
         db.execute("SELECT mdm_events.watch('h', 'item')")
-    arguments |= {"handler": "h", "sink": sink, "target": target, "options": json.dumps(options or {})}
-    named = ", ".join(f"{each} => %({each})s" for each in arguments)
-    db.execute(f"SELECT mdm_events.create_publisher(%(name)s, {named})", {"name": name, **arguments})
-
-
-def insert(db, first, last):
-    db.execute("INSERT INTO item(id) SELECT generate_series(%s::int, %s::int)", [first, last])
+    call(db, "create_publisher", name, "h", sink=sink, target=target, options=options or {}, **arguments)
 
 
 def count_up(db, times):

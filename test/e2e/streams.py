@@ -3,6 +3,7 @@
 import contextlib
 import json
 import threading
+from concurrent.futures import ThreadPoolExecutor
 
 import psycopg
 import pytest
@@ -59,7 +60,7 @@ def create_kafka_publisher(db, kafka, name, sink_options=None, options=None, arg
 
 
 def insert(db, first, last=None):
-    db.execute("INSERT INTO item SELECT generate_series(%s::int, %s::int)", [first, last or first])
+    db.execute("INSERT INTO item (id) SELECT generate_series(%s::int, %s::int)", [first, last or first])
 
 
 def delivered(db, table="p"):
@@ -164,10 +165,10 @@ def writing(db):
             while not done.wait(0.002):
                 session.execute("UPDATE item SET note = random()")
 
-    writer = threading.Thread(target=write)
-    writer.start()
-    try:
-        yield
-    finally:
-        done.set()
-        writer.join()
+    with ThreadPoolExecutor(1) as pool:
+        writer = pool.submit(write)
+        try:
+            yield
+        finally:
+            done.set()
+    writer.result()

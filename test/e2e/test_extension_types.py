@@ -8,6 +8,7 @@ import json
 import pytest
 
 from column_values import GEOMETRIES, OF_EXTENSIONS
+from trees import call
 
 CURVE = "SRID=4326;CIRCULARSTRING(0 0, 1 1, 2 0)"
 RASTER = "0100000000" + "000000000000F03F" * 2 + "0" * 64 + "E6100000" + "02000300"
@@ -20,9 +21,7 @@ TYPES_OF_EXTENSION = """
 
 
 def publish(db, name, **arguments):
-    named = "".join(f", {key} => %s" for key in arguments)
-    values = [json.dumps(value) if isinstance(value, dict) else value for value in arguments.values()]
-    db.execute(f"SELECT mdm_events.create_publisher(%s, handler => 'h'{named})", [name, *values])
+    call(db, "create_publisher", name, "h", **arguments)
 
 
 def compare_with_to_jsonb(db, values):

@@ -14,7 +14,6 @@ import time
 import psycopg
 import pytest
 
-from conftest import can_fetch
 from harness import KafkaCluster, wait_until
 from streams import WORKERS, create_kafka_publisher
 
@@ -159,6 +158,18 @@ def without_repeats(events):
     return first.values()
 
 
+def whereabouts(db, kafka, topic, received):
+    """Tells whether missing events were never written, were aborted, or were passed over by the first reader."""
+    missing = set(db.column("SELECT value ->> 'id' FROM events")) - {event["id"] for event in received}
+    lines = [f"{len(missing)} events are missing"]
+    for isolation in ("read_committed", "read_uncommitted"):
+        places = [(each.partition, each.offset) for each in kafka.read(topic, isolation) if each.json["id"] in missing]
+        lines.append(f"{isolation} now has them at {sorted(places)}")
+    for broker in kafka.brokers:
+        lines += [line for line in broker.log().splitlines() if topic in line or "Transaction" in line][-60:]
+    return "\n".join(lines)
+
+
 def assert_documents_converged(documents, ledger):
     last = {}
     for document in documents:
@@ -170,10 +181,8 @@ def assert_documents_converged(documents, ledger):
 
 
 @pytest.fixture(scope="module")
-def brokers():
+def brokers(real_kafka_needed):
     """Shared by the seeds, since they take long to start."""
-    if not can_fetch("kafka"):
-        pytest.skip("Kafka could not be fetched, and the mock cluster cannot stand in for this test")
     with KafkaCluster(3) as kafka:
         yield kafka
 
@@ -225,7 +234,9 @@ def test_nothing_is_lost_reordered_or_doubled(make_cluster, brokers, seed):
     print(f"{sum(map(len, ledger.values()))} changes;", {n: len(v) for n, v in values.items()})
     assert db.rows("SELECT error FROM mdm_events.dead_letters") == []
     assert history(db.column("SELECT value FROM events ORDER BY seq")) == ledger
-    assert history(values["exactly_once"]) == ledger
+    assert history(values["exactly_once"]) == ledger, whereabouts(
+        db, kafka, topics["exactly_once"], values["exactly_once"]
+    )
     assert history(without_repeats(values["at_least_once"])) == ledger
     assert_documents_converged(values["documents"], ledger)
 

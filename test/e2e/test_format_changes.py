@@ -5,7 +5,7 @@ import json
 import psycopg
 import pytest
 
-from test_format_messages import validator
+from message_schemas import validator
 
 
 @pytest.fixture

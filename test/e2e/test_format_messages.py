@@ -6,21 +6,12 @@ import json
 import pytest
 from cloudevents.core.bindings import http as ce_http
 from cloudevents.core.bindings import kafka as ce_kafka
-from jsonschema import Draft202012Validator
-from referencing import Registry, Resource
 
-from harness import ROOT
 from harness.peers import HttpServer
+from message_schemas import validator
 from sink_support import create_sink
 
 KEY = 'a "b" %41 é'
-
-
-def validator(name):
-    schemas = {file.name: json.loads(file.read_text()) for file in (ROOT / "docs/schemas").glob("*.json")}
-    Draft202012Validator.check_schema(schemas[name])
-    registry = Registry().with_resources((file, Resource.from_contents(schema)) for file, schema in schemas.items())
-    return Draft202012Validator(schemas[name], registry=registry)
 
 
 def test_messages_of_every_kind_fit_the_schemas(db):

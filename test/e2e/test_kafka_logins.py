@@ -3,6 +3,7 @@
 import base64
 import json
 import re
+import shutil
 import threading
 import time
 import urllib.parse
@@ -27,17 +28,8 @@ from harness.java import SMALL_JVM
 from harness.kerberos import REALM, Kdc
 from harness.oauth import Issuer, TokenEndpoint
 from harness.peers import FaultyLink, Reply, certificate
-from sink_support import (
-    assert_nowhere,
-    count_up,
-    create_sink,
-    histories,
-    insert,
-    probe,
-    probe_failure,
-    publish,
-    wait_for_error,
-)
+from sink_support import assert_nowhere, count_up, create_sink, histories, probe, probe_failure, publish, wait_for_error
+from streams import insert
 
 MARKER = "marker-login-7d1e"
 CLIENT_SECRET = f'{MARKER} +/%:"é'
@@ -55,6 +47,8 @@ def issuer():
 
 @pytest.fixture(scope="module")
 def kdc():
+    if not shutil.which("apt-get"):
+        pytest.skip("the Kerberos KDC comes from Debian")
     with Kdc() as running:
         yield running
 

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 
 import pytest
 
+from match360_messages import brief, publisher
 from reltio_model import ORACLE, PUBLISH, SCHEMA, check_tables, move_all
-from test_match360 import brief, publisher
 
 KINDS = ("person", "household")
 # What a change to a record's membership alone is called: by the lists, as automatic, by a merge or by an unmerge.

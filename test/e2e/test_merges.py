@@ -11,8 +11,8 @@ import pytest
 from harness import ROOT
 from harness.installation import Installation
 from harness.system import scratch
+from match360_messages import take
 from streams import findings
-from test_match360 import take
 
 TABLES = """
     CREATE TABLE m (id int PRIMARY KEY, gone boolean NOT NULL DEFAULT false);

@@ -8,8 +8,8 @@ import pytest
 from confluent_kafka.admin import AdminClient, AlterConfigOpType, ConfigEntry, ConfigResource
 
 from harness import wait_until
-from sink_support import AWKWARD, create_sink, insert, need_real, publish, wait_for_error
-from streams import findings
+from sink_support import AWKWARD, create_sink, need_real, publish, wait_for_error
+from streams import findings, insert
 from trees import call
 
 COMPACT = {"cleanup.policy": "compact"}

@@ -9,7 +9,8 @@ import pytest
 
 from harness import wait_until
 from harness.system import give_to_server_user
-from sink_support import AWKWARD, count_up, create_sink, histories, insert, probe, publish, wait_for_error
+from sink_support import AWKWARD, count_up, create_sink, histories, probe, publish, wait_for_error
+from streams import insert
 
 
 @pytest.fixture

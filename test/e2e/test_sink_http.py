@@ -23,12 +23,12 @@ from sink_support import (
     create_sink,
     dead_letters,
     histories,
-    insert,
     probe,
     probe_failure,
     publish,
     wait_for_error,
 )
+from streams import insert
 
 TOKEN = "marker-http-a41f"
 ENVELOPES = {"1.1": "http://schemas.xmlsoap.org/soap/envelope/", "1.2": "http://www.w3.org/2003/05/soap-envelope"}

@@ -19,7 +19,6 @@ from sink_support import (
     create_sink,
     dead_letters,
     histories,
-    insert,
     java_partitions,
     need_real,
     probe,
@@ -27,6 +26,7 @@ from sink_support import (
     publish,
     wait_for_error,
 )
+from streams import insert
 
 PASSWORD = "marker-kafka-52c9"
 DELIVERY_WORKERS = "FROM pg_stat_activity WHERE datname = current_database() AND backend_type ~ 'mdm_events deliv'"

@@ -21,12 +21,12 @@ from sink_support import (
     create_sink,
     dead_letters,
     histories,
-    insert,
     probe,
     probe_failure,
     publish,
     wait_for_error,
 )
+from streams import insert
 
 LOGIN = {"username": "app", "password_file": "amqp"}
 TEMPLATE = {"template": '<row id="${new.id}">${new.note}</row>', "escape": "xml"}

@@ -106,8 +106,6 @@ def test_keys_of_any_type(db, indexed):
 def test_a_collation_that_ignores_case(db):
     if not db.value("SELECT count(*) FROM pg_collation WHERE collprovider = 'i' AND collname <> 'unicode'"):
         pytest.skip("this server was built without ICU, and so has no such collation")
-    if not db.value("SELECT count(*) FROM pg_collation WHERE collprovider = 'i'"):
-        pytest.skip("the server was built without ICU")
     db.execute("""
         CREATE COLLATION caseless (provider = icu, locale = 'und-u-ks-level2', deterministic = false);
         CREATE TABLE tag (id text COLLATE caseless PRIMARY KEY);

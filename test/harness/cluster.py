@@ -25,7 +25,7 @@ from harness.system import Command, free_port, give_to_server_user, run, scratch
 
 Settings = Mapping[str, object]
 
-_SHUTDOWN_SIGNALS = {"smart": signal.SIGTERM, "fast": signal.SIGINT, "immediate": signal.SIGQUIT}
+_SHUTDOWN_SIGNALS = {"fast": signal.SIGINT, "immediate": signal.SIGQUIT}
 _FAULT = re.compile(
     r"terminated by signal|PANIC:|TRAP:|Sanitizer|runtime error:|terminate called|stack smashing"
     r"|WARNING: .*(reference leak|was not closed|still active|file leak|non-empty SPI stack|don't own a lock)"

@@ -47,7 +47,7 @@ def avro_converters(registry: Registry) -> dict[str, object]:
 class Debezium:
     """One Connect worker, which runs any number of connectors."""
 
-    def __init__(self, kafka: Kafka, properties: Properties | None = None, jvm: Sequence[str] = SMALL_JVM) -> None:
+    def __init__(self, kafka: Kafka, jvm: Sequence[str] = SMALL_JVM) -> None:
         self._directory = Path(tempfile.mkdtemp(prefix="debezium-", dir=scratch()))
         self._url = f"http://127.0.0.1:{free_port()}"
         self._jvm = jvm
@@ -57,7 +57,6 @@ class Debezium:
             "offset.storage.file.filename": self._directory / "offsets",
             "plugin.discovery": "service_load",
             **json_converters(schemas=False),
-            **(properties or {}),
         }
         self._process: subprocess.Popen[bytes] | None = None
 

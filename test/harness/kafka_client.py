@@ -1,4 +1,4 @@
-"""Topics and messages of a Kafka cluster, seen through a client that shares nothing with the extension's."""
+"""Topics and messages of a Kafka cluster, seen through confluent-kafka, which has its own copy of librdkafka."""
 
 import json
 import time
@@ -22,7 +22,6 @@ class Message:
     headers: dict[str, str | None]
     partition: int
     offset: int
-    timestamp_ms: int
 
     @property
     def json(self) -> Any:
@@ -36,7 +35,7 @@ class Message:
 
 def _message(raw: Any) -> Message:
     headers = {name: None if value is None else value.decode() for name, value in raw.headers() or []}
-    return Message(raw.key(), raw.value(), headers, raw.partition(), raw.offset(), raw.timestamp()[1])
+    return Message(raw.key(), raw.value(), headers, raw.partition(), raw.offset())
 
 
 class Kafka:

@@ -2,7 +2,6 @@
 
 import contextlib
 import functools
-import json
 import shutil
 import tempfile
 import urllib.error
@@ -13,7 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from harness.database import Database
-from harness.system import ROOT, Command, free_port, run, scratch, spawn, wait_until
+from harness.system import ROOT, Command, free_port, request_json, run, scratch, serving, wait_until
 
 MONITORING = ROOT / "monitoring"
 
@@ -26,12 +25,10 @@ def debian_programs(package: str) -> Path:
 class Prometheus:
     def __init__(self, address: str) -> None:
         self._address = address
-        self._opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
 
     def api(self, path: str, parameters: Mapping[str, str] | None = None) -> Any:
         url = f"http://{self._address}/api/v1/{path}?{urllib.parse.urlencode(parameters or {})}"
-        with self._opener.open(url, timeout=30) as response:
-            return json.load(response)["data"]
+        return request_json("GET", url)["data"]
 
     def query(self, expression: str) -> list[tuple[dict[str, str], float]]:
         """The labels and the present value of each series."""
@@ -41,7 +38,7 @@ class Prometheus:
     def has_scraped(self) -> bool:
         try:
             return bool(self.query("mdm_events_capture_state"))
-        except urllib.error.URLError:
+        except (OSError, RuntimeError):
             return False
 
 
@@ -52,19 +49,6 @@ def _adapt(file: Path, replacements: Mapping[str, str]) -> None:
             raise ValueError(f"{file.name} no longer has {old}")
         text = text.replace(old, new)
     file.write_text(text)
-
-
-@contextlib.contextmanager
-def _serving(command: Command, log: Path, env: Mapping[str, str] | None = None) -> Iterator[None]:
-    process = spawn(command, log, env)
-    try:
-        yield
-    except BaseException as error:
-        error.add_note(f"{log.name}:\n{log.read_text()[-4000:]}")
-        raise
-    finally:
-        process.kill()
-        process.wait()
 
 
 @contextlib.contextmanager
@@ -87,7 +71,7 @@ def monitoring(db: Database) -> Iterator[Prometheus]:
         f"--web.listen-address={address}",
     ]
     socket = {name: db.environment[name] for name in ("PATH", "PGHOST", "PGPORT")}
-    with _serving(exporter, directory / "exporter.log", socket), _serving(server, directory / "prometheus.log"):
+    with serving(exporter, directory / "exporter.log", socket), serving(server, directory / "prometheus.log"):
         prometheus = Prometheus(address)
         wait_until(prometheus.has_scraped, "Prometheus to scrape the exporter", interval=0.2)
         yield prometheus

@@ -1,6 +1,7 @@
 """What every private server needs from the machine: a directory, a port, a process and a way to wait."""
 
 import atexit
+import contextlib
 import functools
 import json
 import os
@@ -15,7 +16,7 @@ import tempfile
 import time
 import urllib.error
 import urllib.request
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any, TypeVar
@@ -111,6 +112,20 @@ def spawn(
             )
 
     return _starter.submit(start).result()
+
+
+@contextlib.contextmanager
+def serving(command: Command, log: Path, env: Mapping[str, str] | None = None) -> Iterator[subprocess.Popen[bytes]]:
+    """Runs a server for the length of a block. An error in the block gets the end of its log."""
+    process = spawn(command, log, env)
+    try:
+        yield process
+    except BaseException as error:
+        error.add_note(f"{log.name}:\n{log.read_text()[-4000:]}")
+        raise
+    finally:
+        process.kill()
+        process.wait()
 
 
 def request_json(method: str, url: str, body: object = None) -> Any:
