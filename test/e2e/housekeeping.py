@@ -130,7 +130,8 @@ class Housekeeper:
         self.execute(f"CREATE PUBLICATION upstream FOR {self.random.choice(kinds)}")
         yield
         self.application.wait_for_commits(1)
-        self.execute("DROP PUBLICATION upstream")
+        # With or without the extension, an UPDATE that runs just then can fail to find the publication.
+        self.execute("BEGIN; LOCK customer, entry IN SHARE MODE; DROP PUBLICATION upstream; COMMIT")
 
     @contextlib.contextmanager
     def workers_off(self, chore):
