@@ -24,7 +24,7 @@ std::vector<IdentityConflict> identity_conflicts(Oid relid) {
     const pg::Result found = pg::query(pg::with_tables_below("$1") + R"(
         SELECT c.oid, pubname::text, relreplident = 'f', published.listed, generated.name, generated.virtual,
                format('%I', pubname), published.relid::text
-        FROM pg_publication p, below JOIN pg_class c ON c.oid = below.relid,
+        FROM pg_publication p, class_below c,
         LATERAL (
             SELECT a.relid, prattrs IS NOT NULL AND (pubviaroot OR a.relid = c.oid) AS listed
             FROM (SELECT c.oid::regclass, 1 UNION SELECT * FROM pg_partition_ancestors(c.oid) WITH ORDINALITY) a(relid, height)

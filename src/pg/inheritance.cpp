@@ -47,7 +47,10 @@ std::vector<Oid> table_and_partitions(Oid relid) {
 std::string with_tables_below(std::string_view tables) {
     return concat("WITH RECURSIVE walk(relid) AS (SELECT ", tables,
                   " UNION SELECT inhrelid FROM pg_inherits JOIN walk ON inhparent = relid), ",
-                  "below(relid) AS (SELECT unnest(ARRAY(TABLE walk))) ");
+                  "below(relid) AS (SELECT unnest(ARRAY(TABLE walk))), ",
+                  // OFFSET keeps the planner from reading all of pg_class, for each of many tables in turn.
+                  "class_below AS (SELECT * FROM below, LATERAL (SELECT * FROM pg_class WHERE oid = relid "
+                  "OFFSET 0) c) ");
 }
 
 }  // namespace mdm::pg

@@ -11,6 +11,7 @@ std::vector<Oid> table_and_ancestors(Oid relid);
 std::vector<Oid> table_and_partitions(Oid relid);
 
 // The start of a query, in which below(relid) is what the SQL `tables` gives and every table under those.
+// `class_below` has the same tables with their rows of pg_class.
 std::string with_tables_below(std::string_view tables);
 
 }  // namespace mdm::pg

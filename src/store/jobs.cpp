@@ -66,7 +66,7 @@ void add_backfill(int32_t publisher_id, int32_t entity_id, uint32_t relid,
             CASE WHEN reltuples > 0 THEN reltuples::bigint
                  ELSE coalesce(nullif(pg_stat_get_live_tuples(oid), 0),
                                pg_relation_size(oid) / current_setting('block_size')::bigint * 100) END), 0)
-        FROM below JOIN pg_class ON oid = relid WHERE relkind = 'r')",
+        FROM class_below WHERE relkind = 'r')",
               {publisher_id, entity_id, relid, filter, rows_per_second});
 }
 

@@ -37,7 +37,7 @@ void check_logging(Findings& findings, Oid relid) {
     const pg::Result faulty = pg::query(pg::with_tables_below("$1") + R"(
         SELECT oid::regclass::text, relkind = 'f' OR relpersistence = 't', relpersistence = 'u', $1::regclass::text, oid,
                relreplident <> 'f'
-        FROM pg_class JOIN below ON oid = relid
+        FROM class_below
         WHERE relkind = 'f' OR relkind = 'r' AND (relreplident <> 'f' OR relpersistence <> 'p'))",
                                         {relid});
     for (const pg::ResultRow& row : faulty.rows) {

@@ -35,7 +35,7 @@ void check_index(Findings& findings, Oid relid, const std::vector<IndexKey>& key
         (key.inverted ? inverted : plain).push_back(key.sql);
     }
     const pg::Result unindexed = pg::query(pg::with_tables_below("$1") + R"(
-        SELECT $1::regclass::text FROM pg_class c JOIN below ON c.oid = relid
+        SELECT $1::regclass::text FROM class_below c
         WHERE relkind = 'r' AND NOT EXISTS (
             SELECT FROM pg_index JOIN pg_class i ON i.oid = indexrelid JOIN pg_am a ON a.oid = i.relam,
                  unnest(CASE amname WHEN 'gin' THEN $3 ELSE $2 END) wanted

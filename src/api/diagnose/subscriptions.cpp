@@ -18,7 +18,7 @@ std::string refresh_fix(const std::string& subscription) {
 // that has been written to is a local one. This locks no table, so that a migration does not hold it up.
 void check_partitions(Findings& findings, const UpstreamHealth& upstream, Oid relid) {
     const pg::Result left_out = pg::query(pg::with_tables_below("$1") + R"(
-        SELECT c.oid FROM pg_class c JOIN below ON c.oid = below.relid
+        SELECT c.oid FROM class_below c
         WHERE relkind = 'r' AND relispartition AND pg_stat_get_tuples_inserted(c.oid) = 0 AND NOT EXISTS (
             SELECT FROM pg_partition_ancestors(c.oid) a JOIN pg_subscription_rel ON srrelid = a.relid))",
                                           {relid});
