@@ -15,7 +15,7 @@ CREATE TABLE mdm_events.chunk (
     handler_id integer NOT NULL,
     last_lsn pg_lsn NOT NULL,
     last_ordinal bigint NOT NULL,
-    first_commit_time timestamptz NOT NULL,  -- both are on this server, whatever a replication origin claims. Only people read this one
+    first_commit_time timestamptz NOT NULL,  -- on this server, whatever a replication origin claims
     last_commit_time timestamptz NOT NULL,
     publisher_ids integer[] NOT NULL,
     publisher_events integer[] NOT NULL,  -- how many of the events are for each of them

@@ -2,6 +2,7 @@
 
 #include "api/access.h"
 #include "api/table_names.h"
+#include "api/view_tables.h"
 #include "catalog/master_data.h"
 #include "pg/text.h"
 
@@ -120,14 +121,21 @@ std::vector<Superseded> superseded_columns(const catalog::Config& config, const 
     std::vector<Superseded> all;
     for (const pg::ResultRow& row : taken_names(entity).rows) {
         const Names readers = readers_of(config, entity, row.text(0), row.text(1));
+        const std::string taken =
+            concat(titled("column", row.text(0)), " of ", pg::qualified_name(entity.relid),
+                   " has taken the name of ", in_quotes(row.text(1)), ", which is still read by ");
         if (!readers.empty()) {
-            all.push_back({row.text(0),
-                           concat(titled("column", row.text(0)), " of ", pg::qualified_name(entity.relid),
-                                  " has taken the name of ", in_quotes(row.text(1)),
-                                  ", which is still read by ", join(readers, " and ")),
+            all.push_back({row.text(0), taken + join(readers, " and "),
                            "Set an expression again, with the column that you mean. The rest moves to the "
-                           "new column when "
-                           "the old one is dropped."});
+                           "new column when the old one is dropped."});
+        }
+        for (const auto& [id, view] : config.entities) {
+            if (view.view_table(entity.id) != nullptr && view_reads(view.relid, entity.relid, row.text(1)) &&
+                !view_reads(view.relid, entity.relid, row.text(0))) {
+                all.push_back({row.text(0), taken + "view " + pg::qualified_name(view.relid),
+                               "A view stays with a renamed column. Run CREATE OR REPLACE VIEW with the "
+                               "column that you mean."});
+            }
         }
     }
     return all;

@@ -18,7 +18,7 @@ bool was_name_of_another(int32_t entity_id, const std::string& name);
 // The column that has a former name of this one, and a type of the same kind.
 std::optional<std::string> successor_of(const catalog::Entity& entity, const std::string& name, Oid type);
 
-// A column that a key, a join or an expression still reads, though it has a successor.
+// A column that a key, a join, an expression or a view still reads, though it has a successor.
 struct Superseded {
     std::string successor;
     std::string problem;

@@ -17,19 +17,6 @@ constexpr std::string_view with_namesakes = R"(
         JOIN pg_namespace n ON nspname = schema_name::name
         JOIN pg_class c ON relnamespace = n.oid AND relname = table_name::name AND relkind IN ('r', 'p', 'v')))";
 
-// Directly, or through other views.
-bool view_reads(Oid view, Oid table) {
-    const pg::Result found = pg::query(R"(
-        WITH RECURSIVE source(relid) AS (
-            SELECT $1
-            UNION
-            SELECT refobjid FROM source JOIN pg_rewrite r ON ev_class = relid AND ev_type = '1'
-            JOIN pg_depend ON classid = 'pg_rewrite'::regclass AND objid = r.oid AND refclassid = 'pg_class'::regclass)
-        SELECT FROM source WHERE relid = $2)",
-                                       {view, table});
-    return !found.rows.empty();
-}
-
 bool is_read_by_a_view(int32_t entity_id) {
     return !pg::query("SELECT FROM mdm_events.view_table WHERE entity_id = $1", {entity_id}).rows.empty();
 }

@@ -171,4 +171,18 @@ std::string computed_whole_fix(const std::string& with_query) {
     return concat("Write WITH ", pg::quote_name(with_query), " AS NOT MATERIALIZED (...).");
 }
 
+bool view_reads(Oid view, Oid table, const std::optional<std::string>& column) {
+    const pg::Result found = pg::query(R"(
+        WITH RECURSIVE source(relid, attnum) AS (
+            SELECT $1, 0
+            UNION
+            SELECT refobjid, refobjsubid FROM source JOIN pg_rewrite r ON ev_class = relid AND ev_type = '1'
+            JOIN pg_depend ON classid = 'pg_rewrite'::regclass AND objid = r.oid AND refclassid = 'pg_class'::regclass)
+        SELECT FROM source
+        WHERE relid = $2
+          AND ($3 IS NULL OR attnum = (SELECT attnum FROM pg_attribute WHERE attrelid = $2 AND attname = $3::name)))",
+                                       {view, table, column});
+    return !found.rows.empty();
+}
+
 }  // namespace mdm::api

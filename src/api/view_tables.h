@@ -8,6 +8,8 @@
 namespace mdm::api {
 
 bool is_view(Oid relid);
+// Directly, or through other views. With a column, whether it names that one.
+bool view_reads(Oid view, Oid table, const std::optional<std::string>& column = {});
 
 // For a WITH query that PostgreSQL computes whole, whichever keys are asked for.
 std::string computed_whole_problem(Oid view, const std::string& with_query);

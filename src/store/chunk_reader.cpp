@@ -6,6 +6,10 @@
 #include "pg/transaction.h"
 #include "store/segments.h"
 
+extern "C" {
+#include <utils/timestamp.h>
+}
+
 namespace mdm::store {
 
 namespace {
@@ -152,6 +156,15 @@ std::optional<Position> first_pending(int32_t handler_id, int32_t publisher_id, 
         return !first;
     });
     return first;
+}
+
+std::optional<Instant> oldest_stored(int32_t handler_id) {
+    std::optional<Instant> oldest;
+    scan_chunks(handler_id, {}, [&](const pg::Tuple& row) {
+        oldest = pg::instant_of(DatumGetTimestampTz(row.datum("first_commit_time")));
+        return false;
+    });
+    return oldest;
 }
 
 int64_t store_size() {

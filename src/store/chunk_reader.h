@@ -28,6 +28,9 @@ struct Pending {
 Pending pending_events(int32_t handler_id, int32_t publisher_id, Position after);
 std::optional<Position> first_pending(int32_t handler_id, int32_t publisher_id, Position after);
 
+// When this server committed the handler's oldest event that is still on disk, expired or not.
+std::optional<Instant> oldest_stored(int32_t handler_id);
+
 // Bytes on disk.
 int64_t store_size();
 

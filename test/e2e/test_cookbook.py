@@ -112,8 +112,11 @@ def test_erasure_leaves_no_trace(reader):
         UPDATE address SET city = 'Bergen';
         SELECT mdm_events.flush();
         ALTER TABLE parties DROP CONSTRAINT refuses""")
+    db.script("""
+        SELECT mdm_events.create_handler('other', retention => '30 days'), mdm_events.watch('other', 'party');
+        SELECT mdm_events.alter_handler('crm', retention => '1 s')""")
     db.script(blank + delete)
-    places = ["parties", "mdm_events.dead_letters", "mdm_events.events('crm')"]
+    places = ["parties", "mdm_events.dead_letters", "mdm_events.events('other')"]
 
     def traces():
         return [db.value(f"SELECT count(*) > 0 FROM {place} p WHERE p::text ~ 'Ada|Oslo|Bergen'") for place in places]
@@ -122,6 +125,7 @@ def test_erasure_leaves_no_trace(reader):
     reader.follow(erasure)
     assert traces() == [False] * 3
     assert db.value("SELECT count(*) FROM mdm_events.chunk") == 0
+    assert db.column("SELECT retention::text FROM mdm_events.handlers ORDER BY name") == ["00:00:01", "30 days"]
     assert db.column("SELECT value -> 'document' FROM parties") == [None]
 
 

@@ -299,3 +299,43 @@ def test_unwatching_a_watched_table_that_has_a_dropped_ones_name(db):
     db.execute("SELECT mdm_events.unwatch('both', 't')")
     assert db.rows("SELECT * FROM mdm_events.watches WHERE handler = 'both'") == []
     assert findings(db, "not captured") == []
+
+
+def test_a_view_that_stays_with_the_old_column_is_diagnosed(db):
+    view = "CREATE OR REPLACE VIEW inner_card AS SELECT id, phone FROM person"
+    db.script(f"""
+        CREATE TABLE person (id int PRIMARY KEY, phone text, new_phone text);
+        {view};
+        CREATE VIEW card AS TABLE inner_card;
+        SELECT mdm_events.create_handler('cards'), mdm_events.create_publisher('cards', 'cards', 'card')""")
+    db.execute("ALTER TABLE person RENAME phone TO old_phone; ALTER TABLE person RENAME new_phone TO phone")
+    assert any("still read by view public.card" in notice for notice in db.notices)
+    assert findings(db, "still read by view public.card")
+    db.execute(view)
+    assert not findings(db, "still read")
+
+
+@pytest.mark.parametrize(
+    ("use", "cure"),
+    [
+        ("watch('all', 'person', 'age > 1')", "watch('all', 'person')"),
+        ("alter_handler('all', filter => 'age > 1')", "alter_handler('all', reset => '{filter}')"),
+        ("alter_publisher('out', filter => 'age > 1')", "alter_publisher('out', filter => 'id > 1')"),
+        ("define_entity('person', active_when => 'age > 1')", "define_entity('person')"),
+        (
+            """alter_publisher('out', format => 'template', options => '{"template": "${age}", "escape": "none"}')""",
+            """alter_publisher('out', options => '{"template": "${id}"}')""",
+        ),
+    ],
+)
+def test_an_expression_that_has_lost_its_column_is_diagnosed(db, use, cure):
+    db.script(f"""
+        CREATE TABLE person (id int PRIMARY KEY, age int);
+        SELECT mdm_events.create_handler('all'), mdm_events.watch('all', 'person');
+        SELECT mdm_events.create_publisher('out', 'all');
+        SELECT mdm_events.{use}""")
+    assert not findings(db, '"age"')
+    db.execute("ALTER TABLE person DROP age")
+    assert len(findings(db, 'column "age"')) == 1
+    db.execute(f"SELECT mdm_events.{cure}")
+    assert not findings(db, '"age"')

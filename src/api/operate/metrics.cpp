@@ -2,12 +2,14 @@
 
 #include <cmath>
 
+#include "api/access.h"
 #include "api/operate/health.h"
 #include "api/operate/upstreams.h"
 #include "catalog/load.h"
 #include "core/text.h"
 #include "pg/sql.h"
 #include "pg/text.h"
+#include "store/chunk_reader.h"
 #include "store/cursor.h"
 
 namespace mdm::api {
@@ -103,6 +105,16 @@ void add_publishers(MetricList& out, const std::vector<PublisherHealth>& publish
     }
 }
 
+void add_handlers(MetricList& out, const catalog::Config& config) {
+    out.begin("oldest_stored_timestamp_seconds", "Commit time of the oldest event that is still on disk.");
+    for (const auto& [id, handler] : config.handlers) {
+        if (const std::optional<Instant> oldest =
+                may_monitor(handler) ? store::oldest_stored(id) : std::nullopt) {
+            out.sample({{"handler", handler.name}}, seconds(oldest->time_since_epoch()));
+        }
+    }
+}
+
 void add_upstreams(MetricList& out, const std::vector<UpstreamHealth>& upstreams) {
     if (upstreams.empty()) {
         return;
@@ -169,6 +181,7 @@ std::vector<Metric> collect_metrics() {
     const std::vector<PublisherHealth> publishers = publisher_health(*config, capture);
     MetricList out(pg::database_name());
     add_capture(out, capture);
+    add_handlers(out, *config);
     add_publishers(out, publishers);
     add_upstreams(out, upstream_health(*config));
     add_counters(out, publishers);
