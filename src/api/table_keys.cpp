@@ -20,11 +20,7 @@ namespace {
 
 // "name type", as a column definition list needs it.
 std::string column_definition(const Column& column) {
-    const char* type = pg::call([&] {
-        return format_type_extended(column.type, column.typmod,
-                                    FORMAT_TYPE_TYPEMOD_GIVEN | FORMAT_TYPE_FORCE_QUALIFY);
-    });
-    return concat(pg::quote_name(column.name), " ", pg::to_utf8(type));
+    return concat(pg::quote_name(column.name), " ", pg::type_name(column.type, column.typmod));
 }
 
 // The key as an object that has exactly these fields, or nothing.

@@ -124,4 +124,9 @@ std::set<int32_t> Config::captured_entities() const {
     return ids;
 }
 
+void refuse(const Publisher& publisher, std::string_view problem, std::string hint) {
+    throw Error(sqlstate::invalid_parameter_value,
+                concat("publisher ", in_quotes(publisher.name), ' ', problem), std::move(hint));
+}
+
 }  // namespace mdm::catalog

@@ -215,4 +215,7 @@ struct Config {
 
 using ConfigPtr = std::shared_ptr<const Config>;
 
+// Throws: 'publisher "name" <problem>'.
+[[noreturn]] void refuse(const Publisher& publisher, std::string_view problem, std::string hint);
+
 }  // namespace mdm::catalog

@@ -14,8 +14,6 @@ const A_Const* literal_of(const Node* node, NodeTag kind) {
                : nullptr;
 }
 
-}  // namespace
-
 void note_pattern(const Node* pattern, Bindings& bindings) {
     const A_Const* literal = literal_of(pattern, T_String);
     const std::string_view text = literal != nullptr ? literal->val.sval.sval : "";
@@ -32,6 +30,8 @@ void note_pattern(const Node* pattern, Bindings& bindings) {
         }
     }
 }
+
+}  // namespace
 
 void note_operands(std::string_view op, const Node* left, const Node* right, Bindings& bindings) {
     const A_Const* literal = literal_of(right, T_String);

@@ -6,7 +6,6 @@
 
 namespace mdm::expr {
 
-void note_pattern(const Node* pattern, Bindings& bindings);
 void note_operands(std::string_view op, const Node* left, const Node* right, Bindings& bindings);
 void note_arguments(std::string_view function, const List* arguments, Bindings& bindings);
 

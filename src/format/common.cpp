@@ -87,11 +87,6 @@ Needs needs_of_events(const Spec& spec) {
     return {.roots = spec.publisher.processor == catalog::Processor::grouping, .trees = false};
 }
 
-void refuse(const Spec& spec, std::string_view problem, std::string hint) {
-    throw Error(sqlstate::invalid_parameter_value,
-                concat("publisher ", in_quotes(spec.publisher.name), ' ', problem), std::move(hint));
-}
-
 void notice_redundant(const Spec& spec, std::string_view setting, std::string_view reason) {
     if (!pg::in_worker()) {
         pg::report(NOTICE, concat(setting, " of publisher ", in_quotes(spec.publisher.name), " is redundant"),

@@ -56,8 +56,6 @@ std::string version_id_prefix(const Input& input);
 // For a format that has a message per event. Reads the option `traverse`, and refuses it.
 Needs needs_of_events(const Spec& spec);
 
-// Throws: 'publisher "name" <problem>'.
-[[noreturn]] void refuse(const Spec& spec, std::string_view problem, std::string hint);
 // At set-up, tells the caller that a setting changes nothing.
 void notice_redundant(const Spec& spec, std::string_view setting, std::string_view reason);
 

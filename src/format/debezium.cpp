@@ -152,12 +152,13 @@ class DebeziumFormat final : public Format {
           database_(java_string(pg::database_name())) {
         payload_.tombstones = spec.options.boolean("tombstones", topics_);
         if (TargetPattern(prefix_).routed()) {
-            refuse(spec, "cannot route format \"debezium\"",
-                   "Its target is the prefix of <target>.<schema>.<table>.");
+            catalog::refuse(spec.publisher, "cannot route format \"debezium\"",
+                            "Its target is the prefix of <target>.<schema>.<table>.");
         }
         if (spec.publisher.old_columns || spec.publisher.meta_columns) {
-            refuse(spec, "cannot choose old or meta columns for format \"debezium\"",
-                   "Its before and after have one schema, which columns chooses, and its source is fixed.");
+            catalog::refuse(
+                spec.publisher, "cannot choose old or meta columns for format \"debezium\"",
+                "Its before and after have one schema, which columns chooses, and its source is fixed.");
         }
         if (schemas_ && avro_) {
             spec.options.refuse("schemas", "cannot be true with Avro",

@@ -20,12 +20,12 @@ namespace {
 void check_view(const Spec& spec) {
     const catalog::Publisher& publisher = spec.publisher;
     if (!publisher.include_when.text.empty()) {
-        refuse(spec, "has a view as its root, so it takes no include_when",
-               "Put the condition into the view's WHERE.");
+        catalog::refuse(spec.publisher, "has a view as its root, so it takes no include_when",
+                        "Put the condition into the view's WHERE.");
     }
     if (publisher.old_columns || publisher.meta_columns) {
-        refuse(spec, "has a view as its root, so it takes no old_columns or meta_columns",
-               "Its changes show no values. Publish format 'event' beside it for those.");
+        catalog::refuse(spec.publisher, "has a view as its root, so it takes no old_columns or meta_columns",
+                        "Its changes show no values. Publish format 'event' beside it for those.");
     }
 }
 
@@ -35,12 +35,12 @@ void check_document(const Spec& spec) {
     }
     const catalog::Processor processor = spec.publisher.processor;
     if (spec.publisher.root_id == 0) {
-        refuse(spec, "needs a root for format \"document\"",
-               "Pass root => a table or a view, or use format 'event'.");
+        catalog::refuse(spec.publisher, "needs a root for format \"document\"",
+                        "Pass root => a table or a view, or use format 'event'.");
     }
     if (TargetPattern(spec.publisher.target).per_event()) {
-        refuse(spec, "cannot route documents by a property of one event",
-               "A document stands for many events. Route by ${meta.entity}, or use format 'event'.");
+        catalog::refuse(spec.publisher, "cannot route documents by a property of one event",
+                        "A document stands for many events. Route by ${meta.entity}, or use format 'event'.");
     }
     if (!spec.options.boolean("traverse", true)) {
         spec.options.refuse("traverse", "cannot be false for format \"document\"",

@@ -131,8 +131,8 @@ class Avro final : public Wrapper {
             for (const std::string& target : described.targets) {
                 const auto [first, added] = records.emplace(target, record);
                 if (!added && payload().subject == Payload::Subject::topic) {
-                    refuse(
-                        spec,
+                    catalog::refuse(
+                        spec.publisher,
                         concat("would send two Avro schemas, ", first->second, " and ", record, ", to topic ",
                                in_quotes(target), " under one subject"),
                         R"(Put ${meta.entity} into its target, or set its option "subject" to "record" or "topic_record".)");

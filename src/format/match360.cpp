@@ -22,13 +22,14 @@ void check_match360(const Spec& spec) {
     const catalog::References memberships =
         catalog::master_data_of(spec.config).members_of(publisher.root_id);
     if (memberships.empty()) {
-        refuse(spec, "needs a master as its root for format \"match360\"",
-               "Call mdm_events.define_membership, and pass its master as root.");
+        catalog::refuse(spec.publisher, "needs a master as its root for format \"match360\"",
+                        "Call mdm_events.define_membership, and pass its master as root.");
     }
     if (publisher.nodes.size() > 1 || publisher.columns || publisher.old_columns || publisher.meta_columns ||
         !publisher.include_when.text.empty() || publisher.processor == catalog::Processor::grouping) {
-        refuse(spec, "has a setting that format \"match360\" cannot use",
-               "Its fields are fixed. Leave out children, lookups, column lists, include_when and grouping.");
+        catalog::refuse(
+            spec.publisher, "has a setting that format \"match360\" cannot use",
+            "Its fields are fixed. Leave out children, lookups, column lists, include_when and grouping.");
     }
     check_master_data(spec);
     for (const catalog::Reference* membership : memberships) {
@@ -110,8 +111,8 @@ class Match360Format final : public Format {
           entity_type_(json_string(master_->entity)) {
         payload_.unbatchable = true;
         if (target_.per_event()) {
-            refuse(spec, "cannot route by a property of one event in format \"match360\"",
-                   "A message can stand for several events. Give it one target.");
+            catalog::refuse(spec.publisher, "cannot route by a property of one event in format \"match360\"",
+                            "A message can stand for several events. Give it one target.");
         }
     }
 

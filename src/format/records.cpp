@@ -131,8 +131,8 @@ class RecordsFormat final : public Format {
     explicit RecordsFormat(const Spec& spec)
         : user_(spec), publisher_(spec.publisher), needs_(read_needs(spec)), nodes_(published_nodes(spec)) {
         if (TargetPattern(publisher_.target).routed()) {
-            refuse(spec, "cannot route format \"records\"",
-                   "One delivery holds the rows of several entities. Give a target with no ${...}.");
+            catalog::refuse(spec.publisher, "cannot route format \"records\"",
+                            "One delivery holds the rows of several entities. Give a target with no ${...}.");
         }
         payload_.one_per_delivery = !spec.carrier.tables;
         for (size_t index = 0; index < nodes_.size(); ++index) {
@@ -165,8 +165,9 @@ class RecordsFormat final : public Format {
         const std::string table = concat(publisher_.target, '_', suffix);
         if (!payload_.one_per_delivery) {
             if (std::ranges::count(payload_.tables, table, &TableLayout::target) > 0) {
-                refuse(spec, concat("would write two entities to the table ", in_quotes(table)),
-                       "Give one of them another name.");
+                catalog::refuse(spec.publisher,
+                                concat("would write two entities to the table ", in_quotes(table)),
+                                "Give one of them another name.");
             }
             payload_.tables.push_back({"", table, writer.fields(), {}});
         }

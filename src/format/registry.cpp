@@ -34,12 +34,14 @@ constexpr std::array formats{
 void check_root(const Spec& spec) {
     const catalog::Publisher& publisher = spec.publisher;
     if (publisher.processor == catalog::Processor::grouping && publisher.root_id == 0) {
-        refuse(spec, "needs a root for processor \"grouping\"", "Pass root => the table to group by.");
+        catalog::refuse(spec.publisher, "needs a root for processor \"grouping\"",
+                        "Pass root => the table to group by.");
     }
     if (publisher.root_is_view && !publisher.traits().documents) {
-        refuse(spec,
-               concat("has a view as its root, which format ", in_quotes(publisher.format), " cannot take"),
-               "A view has rows, and no events of its own. Use format 'document'.");
+        catalog::refuse(
+            spec.publisher,
+            concat("has a view as its root, which format ", in_quotes(publisher.format), " cannot take"),
+            "A view has rows, and no events of its own. Use format 'document'.");
     }
 }
 
@@ -70,8 +72,8 @@ std::unique_ptr<Format> make_format(const Spec& spec) {
         }
         names.emplace_back(entry.name);
     }
-    refuse(spec, concat("has the unknown format ", in_quotes(spec.publisher.format)),
-           concat("The formats are ", join(names, ", "), '.'));
+    catalog::refuse(spec.publisher, concat("has the unknown format ", in_quotes(spec.publisher.format)),
+                    concat("The formats are ", join(names, ", "), '.'));
 }
 
 }  // namespace mdm::format

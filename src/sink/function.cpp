@@ -136,9 +136,9 @@ std::string find_schema(const std::string& function) {
 std::optional<ResolvedTarget> set_up(const Spec& spec) {
     pg::read_timeout(spec.publisher_options);
     if (spec.payload.tombstones) {
-        database::refuse(spec, "cannot send tombstones to a function",
-                         "A function gets only the values of messages. Use another sink, or set the option "
-                         "\"tombstones\" to false if the format has it.");
+        catalog::refuse(spec.publisher, "cannot send tombstones to a function",
+                        "A function gets only the values of messages. Use another sink, or set the option "
+                        "\"tombstones\" to false if the format has it.");
     }
     ResolvedTarget target = database::parse_target(spec.publisher);
     if (spec.publisher.target_schema.empty() && target.name.ends_with("(jsonb)")) {

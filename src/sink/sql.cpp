@@ -233,8 +233,9 @@ class SqlSink final : public DatabaseSink {
 
 std::optional<ResolvedTarget> set_up(const Spec& spec) {
     if (!spec.publisher.traits().plain_events) {
-        database::refuse(
-            spec, concat("cannot send format ", in_quotes(spec.publisher.format), " to the sql sink"),
+        catalog::refuse(
+            spec.publisher,
+            concat("cannot send format ", in_quotes(spec.publisher.format), " to the sql sink"),
             "A statement runs for each event: pass format => 'event'. For whole messages, use the "
             "function sink.");
     }

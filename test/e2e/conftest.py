@@ -7,14 +7,13 @@ from pathlib import Path
 
 import pytest
 
+from downloads import can_fetch
 from harness import Cluster, Kafka, KafkaCluster, MockKafka
 from harness.debezium import Debezium
-from harness.java import JarsUnavailableError, jars
 from harness.registry import Registry
+from server_logs import watch_log, watched_logs
 
 LOG_TAIL = 12_000
-
-watched_logs = pytest.StashKey[list]()
 
 
 def pytest_addoption(parser):
@@ -29,10 +28,6 @@ def pytest_generate_tests(metafunc):
         first = metafunc.config.getoption("first_seed")
         count = metafunc.config.getoption("seeds") or marker.kwargs.get("seeds", 1)
         metafunc.parametrize("seed", range(first, first + count))
-
-
-def watch_log(request, cluster):
-    request.node.stash.setdefault(watched_logs, []).append((cluster, cluster.log_position()))
 
 
 @pytest.hookimpl(wrapper=True)
@@ -103,16 +98,6 @@ def pagila(cluster):
 
 
 # Kafka
-
-
-def can_fetch(name):
-    try:
-        jars(name)
-    except JarsUnavailableError as error:
-        if os.environ.get("CI") == "true":
-            pytest.fail(str(error))
-        return False
-    return True
 
 
 @pytest.fixture(scope="session")

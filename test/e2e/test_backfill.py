@@ -7,17 +7,10 @@ from concurrent.futures import ThreadPoolExecutor
 import psycopg
 import pytest
 
-from trees import Consumer, call, child, current_documents, publish, root, table_messages
+from trees import Consumer, call, child, current_documents, publish, publish_events, root, table_messages
 
 ITEMS = "CREATE TABLE item (id int PRIMARY KEY, v int); INSERT INTO item SELECT g, 0 FROM generate_series(1, {}) g"
 PROGRESS = "SELECT rows_done FROM mdm_events.backfills"
-
-
-def publish_events(db, *tables, **arguments):
-    call(db, "create_handler", "h", max_wait="5 ms")
-    for table in tables:
-        call(db, "watch", "h", table)
-    call(db, "create_publisher", "changes", handler="h", **arguments)
 
 
 def backfilled_keys(db):
@@ -38,7 +31,7 @@ def test_documents(db):
 def test_events_pass_the_filters_and_leave_out_soft_deleted_rows(db):
     db.execute(ITEMS.format(12))
     call(db, "define_entity", "item", deleted_when="id = 6")
-    publish_events(db, "item", filter="id % 2 = 0")
+    publish_events(db, "changes", "item", filter="id % 2 = 0")
     call(db, "watch", "h", "item", filter="id % 3 = 0")
     call(db, "backfill", "changes")
     db.flush()
@@ -52,14 +45,14 @@ def test_pages_follow_each_key_columns_own_order(db):
         CREATE EXTENSION citext;
         CREATE TABLE word (a citext, b numeric, PRIMARY KEY (a, b));
         INSERT INTO word SELECT a, b FROM unnest('{a,B,c,D}'::text[]) a, generate_series(8, 1200) b""")
-    publish_events(db, "word", batch_size=500)
+    publish_events(db, "changes", "word", batch_size=500)
     call(db, "backfill", "changes")
     assert backfilled_keys(db) == [(a, b) for a in "aBcD" for b in range(8, 1201)]
 
 
 def test_a_row_that_fails_is_a_dead_letter_and_the_rest_go_on(db):
     db.execute(ITEMS.format(4))
-    publish_events(db, "item")
+    publish_events(db, "changes", "item")
     call(db, "backfill", "changes", filter="10 / (id - 2) != 0")
     assert backfilled_keys(db) == [(1,), (3,), (4,)]
     [(key, error)] = db.rows("SELECT key::jsonb, error FROM mdm_events.dead_letters")
@@ -69,7 +62,7 @@ def test_a_row_that_fails_is_a_dead_letter_and_the_rest_go_on(db):
 
 def test_a_table_with_no_key_is_refused(db):
     db.execute("CREATE TABLE chalk (mark text)")
-    publish_events(db, "chalk")
+    publish_events(db, "changes", "chalk")
     with pytest.raises(psycopg.Error, match=r"chalk.*no key"):
         call(db, "backfill", "changes")
 
@@ -94,7 +87,7 @@ def test_a_throttled_backfill_holds_no_snapshot_and_lets_live_changes_pass(db):
 def test_a_backfill_goes_on_after_a_crash_and_repeats_nothing(make_cluster):
     db = make_cluster().create_database()
     db.execute(ITEMS.format(1500))
-    publish_events(db, "item", batch_size=100)
+    publish_events(db, "changes", "item", batch_size=100)
     call(db, "backfill", "changes", rows_per_second=1000)
     db.wait_for(PROGRESS)
     call(db, "pause", "changes")
@@ -111,7 +104,7 @@ def test_events_never_overwrite_a_newer_change_or_revive_a_row(db, kafka, seed):
     db.execute(ITEMS.format(3000))
     topic = kafka.topic(partitions=1)
     call(db, "create_sink", "broker", "kafka", kafka.sink_options())
-    publish_events(db, "item", batch_size=50)
+    publish_events(db, "changes", "item", batch_size=50)
     call(db, "create_publisher", "in_topic", handler="h", sink="broker", target=topic, batch_size=50)
     stopping = threading.Event()
 

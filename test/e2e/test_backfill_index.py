@@ -3,7 +3,7 @@
 import pytest
 
 from streams import rows_read
-from trees import call, child, publish, root, table_messages
+from trees import call, child, publish, publish_events, root, table_messages
 from views import View
 
 ROWS = 30_000
@@ -68,15 +68,9 @@ def form(request):
 def set_up(db, form):
     db.execute(TABLES)
     if form == "table":
-        publish_events(db, "item")
+        publish_events(db, "docs", "item")
     else:
         publish(db, View("tagged", TAGGED).create(db) if form == "view" else root("item", child("tag", {"item": "id"})))
-
-
-def publish_events(db, table):
-    call(db, "create_handler", "h")
-    call(db, "watch", "h", table)
-    call(db, "create_publisher", "docs", handler="h")
 
 
 def keys_sent(db, column="id"):
@@ -154,7 +148,7 @@ def test_more_keys_than_one_query_fetches_keep_their_order(db):
         FROM generate_series(1, 200000) g;
         CREATE INDEX ON word (shop);
         ANALYZE word""")
-    publish_events(db, "word")
+    publish_events(db, "docs", "word")
     assert backfilled(db, "shop = 0", "n") == [*range(2, 10001, 2), *range(1, 10001, 2)]
     assert db.value("SELECT rows_done FROM mdm_events.backfills") == 10000
 
@@ -170,7 +164,7 @@ def test_partitions_and_the_branches_of_a_union(db):
         CREATE INDEX ON part (shop);
         CREATE INDEX ON other (shop);
         ANALYZE part, other""")
-    publish_events(db, "part")
+    publish_events(db, "docs", "part")
     publish(db, View("both_kinds", "TABLE part UNION ALL TABLE other").create(db), name="kinds")
     keys = db.column("SELECT id FROM part WHERE shop IN (1, 2) ORDER BY id")
     before = rows_read(db)

@@ -6,7 +6,6 @@ import random
 import pytest
 from psycopg import errors
 
-from conftest import watch_log
 from harness import Cluster, MockKafka
 from random_schema import create_schema, make_tree, narrowed, random_change
 from random_views import ViewMaker, add_arrays
@@ -18,6 +17,7 @@ from random_writers import (
     kill_a_worker,
     kill_the_server,
 )
+from server_logs import watch_log
 from trees import call, publish, table_messages, topic_messages
 
 

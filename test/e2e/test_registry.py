@@ -21,7 +21,7 @@ from sink_support import (
     publish,
     wait_for_error,
 )
-from streams import findings, insert
+from streams import findings, insert, status
 
 AVRO = {"encoding": "avro"}
 SECRET = "marker-registry-7d1e"
@@ -34,10 +34,6 @@ def connect(db, kafka, url, **more):
 
 def rows(kafka, registry, topic):
     return [registry.decode(each.value)["new"] for each in kafka.read(topic)]
-
-
-def status(db, column, publisher="items"):
-    return db.value(f"SELECT {column} FROM mdm_events.status WHERE publisher = %s", [publisher])
 
 
 @pytest.fixture
@@ -63,8 +59,10 @@ def test_an_incompatible_schema_holds_its_publisher(db, kafka, registry, exactly
     error = wait_for_error(db, "incompatible")
     assert f'subject "{topic}-value"' in error and "lower the subject's compatibility" in error
     retries = set()
-    wait_until(lambda: retries.add(status(db, "next_retry_at")) or len(retries) > 20, "tries well past the timeout")
-    assert status(db, "state") == "retrying"
+    wait_until(
+        lambda: retries.add(status(db, "items")["next_retry_at"]) or len(retries) > 20, "tries well past the timeout"
+    )
+    assert status(db, "items")["state"] == "retrying"
     counts = dict(db.rows("SELECT name, value FROM mdm_events.metric_values WHERE labels ->> 'publisher' = 'items'"))
     assert counts["mdm_events_retries_total"] >= 19 and counts["mdm_events_outages_total"] == 1
     assert len(kafka.wait_for(other, 4)) == 4

@@ -10,7 +10,7 @@ from xml.etree import ElementTree
 import psycopg
 import pytest
 
-from conftest import can_fetch
+from downloads import can_fetch
 from harness import wait_until
 from harness.artemis import Artemis
 from harness.peers import FaultyLink, FrameReader, HttpServer, certificate

@@ -7,7 +7,6 @@ import shutil
 import pytest
 from psycopg import errors
 
-from conftest import watch_log
 from harness import ROOT, Cluster, manual, wait_until
 from harness.installation import Installation, major_version
 from harness.system import run, scratch
@@ -19,8 +18,9 @@ from harness.upstream import (
     upstream_programs,
     wait_until_copied,
 )
-from streams import findings
-from trees import call, child, current_documents, publish, root, table_messages
+from server_logs import watch_log
+from streams import findings, status
+from trees import call, child, current_documents, publish, publish_events, root, table_messages
 from views import View
 
 ITEM = "CREATE TABLE item (id int PRIMARY KEY, v text);"
@@ -61,13 +61,6 @@ def on_both(source, db, sql):
     source.execute(sql)
 
 
-def publish_events(db, *tables, **arguments):
-    call(db, "create_handler", "h", max_wait="5 ms")
-    for table in tables:
-        call(db, "watch", "h", table)
-    call(db, "create_publisher", "events", handler="h", **arguments)
-
-
 class Events:
     """Runs statements upstream, and gives the events that have come since the last time."""
 
@@ -93,10 +86,6 @@ def upstream_row(db, state, error=""):
     return wait_until(lambda: db.dicts(query, [state, error]), f"a subscription that is {state}")[0]
 
 
-def status(db, publisher="events"):
-    return db.dicts("SELECT * FROM mdm_events.status WHERE publisher = %s", [publisher])[0]
-
-
 def metric_state(db):
     [state] = re.findall(r'mdm_events_upstream_state\{.*state="(\w+)"\} 1', db.value("SELECT mdm_events.metrics()"))
     return state
@@ -109,7 +98,7 @@ def test_truncate_gives_a_purge_for_each_row(source, db):
     on_both(source, db, ITEM + PARTS)
     source.feed(db)
     wait_until_copied(db)
-    publish_events(db, "item", "part")
+    publish_events(db, "events", "item", "part")
     events = Events(source, db)
     fill = "INSERT INTO item VALUES (1), (2); INSERT INTO part VALUES (1), (11);"
 
@@ -140,7 +129,7 @@ def test_truncate_gives_a_purge_for_each_row(source, db):
 
 def test_truncate_through_the_root_reaches_new_partitions_and_may_be_one_purge(source, db):
     on_both(source, db, PARTS)
-    publish_events(db, "part")
+    publish_events(db, "events", "part")
     source.feed(db, publication_options="publish_via_partition_root")
     events = Events(source, db)
     on_both(source, db, PART_3)
@@ -155,7 +144,7 @@ def test_truncate_through_the_root_reaches_new_partitions_and_may_be_one_purge(s
 def test_truncate_in_a_prepared_transaction_of_a_table_with_an_ordinary_owner(source, db):
     on_both(source, db, ITEM)
     db.execute("CREATE ROLE plain; ALTER TABLE item OWNER TO plain")
-    publish_events(db, "item", filter="meta.origin = 'crm'")
+    publish_events(db, "events", "item", filter="meta.origin = 'crm'")
     source.feed(db, "two_phase, binary")
     db.wait_for("SELECT subtwophasestate = 'e' FROM pg_subscription")
     events = Events(source, db)
@@ -186,7 +175,7 @@ def test_the_update_from_the_first_release_places_the_trigger(source, make_clust
 def test_only_tables_that_are_subscribed_and_captured_have_the_trigger(source, db):
     on_both(source, db, ITEM + PARTS)
     db.execute("CREATE TABLE own (id int PRIMARY KEY)")
-    publish_events(db, "item", "own")
+    publish_events(db, "events", "item", "own")
     assert db.column(TRIGGERS) == []
     source.feed(db, "enabled = false")
     assert db.column(TRIGGERS) == ["item"]
@@ -231,7 +220,7 @@ def test_documents_wait_for_the_copy_at_first_and_after_a_refresh(source, db, ki
             db.flush(timeout=0.3)
         assert len(table_messages(db)) == documents
         assert status(db, "docs")["state"] == "starting" and f"to copy table {table}" in status(db, "docs")["hint"]
-        assert status(db)["state"] == "running" and metric_state(db) == "copying"
+        assert status(db, "events")["state"] == "running" and metric_state(db) == "copying"
 
     with db.connect(autocommit=False) as blocker:
         blocker.execute("LOCK item IN SHARE MODE")
@@ -293,7 +282,7 @@ def test_copying_again_after_a_lost_slot_shows_as_gone_only_the_roots_that_are(s
 def test_copied_rows_are_a_snapshot_in_other_formats_and_have_ids_of_their_own(source, db):
     on_both(source, db, "CREATE TABLE note (v text); ALTER TABLE note REPLICA IDENTITY FULL")
     source.execute("INSERT INTO note VALUES ('same'), ('same')")
-    publish_events(db, "note", meta_columns=["creation_date"])
+    publish_events(db, "events", "note", meta_columns=["creation_date"])
     call(db, "create_publisher", "changes", handler="h", format="debezium")
     source.feed(db)
     assert "subscribed table note has no primary key" in db.notices
@@ -333,7 +322,9 @@ def test_watch_is_refused_where_it_would_stop_the_subscription(source, db, other
 def test_context_is_that_of_the_owner_as_of_each_change(source, db):
     on_both(source, db, ITEM)
     db.execute("CREATE TABLE audit (id int PRIMARY KEY)")
-    publish_events(db, "item", "audit", meta_columns=["origin", "source_system", "operation_type", "modified_by"])
+    publish_events(
+        db, "events", "item", "audit", meta_columns=["origin", "source_system", "operation_type", "modified_by"]
+    )
     db.execute("CREATE ROLE feed LOGIN SUPERUSER; ALTER ROLE feed SET mdm_events.source_system = 'eu'; SET ROLE feed")
     source.feed(db)
     db.execute("RESET ROLE")
@@ -407,7 +398,7 @@ def test_two_upstreams_feed_one_match360_publisher(source, db):
 def assert_shown(db, state, publisher_state, error, fix):
     row = upstream_row(db, state, error)
     assert fix in row["hint"] and metric_state(db) == state
-    shown = status(db)
+    shown = status(db, "events")
     assert shown["state"] == publisher_state and error in shown["last_error"] and fix in shown["hint"]
     [finding] = [finding for finding in findings(db, "") if finding["severity"] == "error"]
     assert error in finding["problem"] and fix in finding["fix"]
@@ -416,12 +407,12 @@ def assert_shown(db, state, publisher_state, error, fix):
 def assert_well(db):
     row = upstream_row(db, "streaming")
     assert (row["last_error"], row["hint"]) == (None, None)
-    assert status(db)["state"] == "running" and findings(db, "subscription") == []
+    assert status(db, "events")["state"] == "running" and findings(db, "subscription") == []
 
 
 def test_a_failing_subscription_shows_until_its_cause_is_gone(source, db):
     on_both(source, db, ITEM)
-    publish_events(db, "item")
+    publish_events(db, "events", "item")
     source.execute(f"INSERT INTO item VALUES (1); REVOKE SELECT ON item FROM {READER}")
     source.feed(db)
     assert_shown(db, "failing", "retrying", "permission denied for table item", "tries again")
@@ -455,7 +446,7 @@ def test_a_failing_subscription_shows_until_its_cause_is_gone(source, db):
 def test_tables_that_get_nothing_from_upstream_show(source, db):
     on_both(source, db, f"{ITEM} CREATE TABLE note (id int PRIMARY KEY); INSERT INTO note VALUES (1)")
     db.execute("DROP TABLE note; CREATE TABLE note (id int PRIMARY KEY)")
-    publish_events(db, "item", "note")
+    publish_events(db, "events", "item", "note")
     source.execute("CREATE PUBLICATION mdm")
     db.execute(f"CREATE SUBSCRIPTION crm CONNECTION '{source.address}' PUBLICATION mdm")
 
@@ -473,7 +464,7 @@ def test_tables_that_get_nothing_from_upstream_show(source, db):
 def test_values_that_ddl_computes_here_are_said_to_be_local(source, db):
     on_both(source, db, ITEM)
     source.execute("INSERT INTO item VALUES (1)")
-    publish_events(db, "item")
+    publish_events(db, "events", "item")
     source.feed(db)
     wait_until_copied(db)
     hints = []
@@ -484,7 +475,7 @@ def test_values_that_ddl_computes_here_are_said_to_be_local(source, db):
 
 def test_a_foreign_key_that_refuses_a_truncate_is_named(source, db):
     on_both(source, db, f"{ITEM} {PARTS} ALTER TABLE part ADD FOREIGN KEY (item_id) REFERENCES item")
-    publish_events(db, "item")
+    publish_events(db, "events", "item")
     source.feed(db)
     events = Events(source, db)
     events.after("INSERT INTO item VALUES (1)")
@@ -499,7 +490,7 @@ def test_an_unreachable_or_silent_upstream_shows(make_cluster):
     with Upstream() as upstream:
         source = upstream.create_source("crm")
         on_both(source, db, ITEM)
-        publish_events(db, "item")
+        publish_events(db, "events", "item")
         source.feed(db)
         assert_well(db)
 
@@ -526,7 +517,7 @@ def test_an_unreachable_or_silent_upstream_shows(make_cluster):
 @pytest.mark.skipif(major_version() < 16, reason="parallel apply came with PostgreSQL 16")
 def test_a_parallel_worker_gives_its_own_error_and_its_context(source, db):
     on_both(source, db, ITEM)
-    publish_events(db, "item")
+    publish_events(db, "events", "item")
     source.feed(db, "streaming = parallel")
     wait_until_copied(db)
     db.execute("ALTER TABLE item ADD CONSTRAINT small CHECK (id < 1500)")

@@ -7,12 +7,12 @@ import re
 import pytest
 from psycopg import errors
 
-from conftest import watch_log
 from harness import Cluster, wait_until
 from harness.installation import major_version
 from harness.upstream import SUBSCRIBER_SETTINGS, Upstream, drop_foreign_keys, wait_until_copied
 from random_schema import ROWS, create_schema, make_tree
 from random_writers import CONFLICTS, Writers, assert_converged, end_a_worker, kill_a_worker, kill_the_server
+from server_logs import watch_log
 from trees import call, publish, table_messages
 
 

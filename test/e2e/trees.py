@@ -79,6 +79,13 @@ def publish(db, tree, name="docs", handler="h", max_wait="1 h", **arguments):
         tree.add_to(db, name)
 
 
+def publish_events(db, name, *tables, **arguments):
+    call(db, "create_handler", "h", max_wait="5 ms")
+    for table in tables:
+        call(db, "watch", "h", table)
+    call(db, "create_publisher", name, handler="h", **arguments)
+
+
 def table_messages(db, table="docs", after=0):
     return [parse(text) for text in db.column(f"SELECT value::text FROM {table} WHERE seq > {after} ORDER BY seq")]
 

@@ -33,23 +33,24 @@ struct Output {
 void check_reltio(const Spec& spec) {
     const catalog::Publisher& publisher = spec.publisher;
     if (publisher.root_id != 0) {
-        refuse(spec, "cannot have a root in format \"reltio\"",
-               "Leave out root, and watch the masters, relations, interactions and proposals.");
+        catalog::refuse(spec.publisher, "cannot have a root in format \"reltio\"",
+                        "Leave out root, and watch the masters, relations, interactions and proposals.");
     }
     if (TargetPattern(publisher.target).routed()) {
-        refuse(spec, "cannot route in format \"reltio\"",
-               "Its target is a schema, or the start of its topics.");
+        catalog::refuse(spec.publisher, "cannot route in format \"reltio\"",
+                        "Its target is a schema, or the start of its topics.");
     }
     if (publisher.old_columns || publisher.meta_columns ||
         publisher.processor == catalog::Processor::batching) {
-        refuse(spec, "has a setting that format \"reltio\" cannot use",
-               "Leave out old_columns, meta_columns and processor 'batching'.");
+        catalog::refuse(spec.publisher, "has a setting that format \"reltio\" cannot use",
+                        "Leave out old_columns, meta_columns and processor 'batching'.");
     }
     for (const catalog::Node& node : publisher.nodes) {
         const ObjectKind kind = catalog::object_kind(spec.config, node.entity_id);
         if (node.parent < 0 && (kind == ObjectKind::none || kind == ObjectKind::proposal)) {
-            refuse(spec, concat("cannot nest anything under entity ", in_quotes(node.name)),
-                   "Only masters, relations and interactions have attributes.");
+            catalog::refuse(spec.publisher,
+                            concat("cannot nest anything under entity ", in_quotes(node.name)),
+                            "Only masters, relations and interactions have attributes.");
         }
     }
     check_master_data(spec);
@@ -139,8 +140,9 @@ class ReltioFormat final : public Format {
         payload_.tombstones = true;
         const auto add_table = [&](Output& output) {
             if (std::ranges::count(payload_.tables, output.name, &TableLayout::target) > 0) {
-                refuse(spec, concat("would write two entities to ", in_quotes(output.name)),
-                       "Give one of them another name with mdm_events.define_entity.");
+                catalog::refuse(spec.publisher,
+                                concat("would write two entities to ", in_quotes(output.name)),
+                                "Give one of them another name with mdm_events.define_entity.");
             }
             payload_.tables.push_back(layout_of(output.table, spec.publisher.target, output.name));
             payload_.state_targets.push_back(prefix_ + output.name);

@@ -65,8 +65,9 @@ std::string find_schema(const std::string& table) {
 // For a format whose `target` is the schema of its tables.
 ResolvedTarget set_up_schema(const Spec& spec, const ResolvedTarget& target) {
     if (spec.publisher.target_schema.empty() && !target.schema.empty()) {
-        refuse(spec, concat("needs a schema as its target, not ", in_quotes(spec.publisher.target)),
-               "Give one name, without a dot.");
+        catalog::refuse(spec.publisher,
+                        concat("needs a schema as its target, not ", in_quotes(spec.publisher.target)),
+                        "Give one name, without a dot.");
     }
     check_name_length("schema", target.name, "Choose a shorter target.");
     const char* name = pg::to_server(target.name);

@@ -88,11 +88,6 @@ void check_name_length(std::string_view kind, const std::string& name, std::stri
     }
 }
 
-void refuse(const Spec& spec, std::string_view problem, std::string hint) {
-    throw mdm::Error(sqlstate::invalid_parameter_value,
-                     concat("publisher ", in_quotes(spec.publisher.name), ' ', problem), std::move(hint));
-}
-
 void for_each_target(const Messages& messages, size_t max_bytes,
                      const std::function<void(const std::string&, std::span<const Message* const>)>& write) {
     std::vector<std::vector<const Message*>> by_target(messages.targets.size());

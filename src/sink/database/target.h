@@ -26,9 +26,6 @@ std::string quoted(const ResolvedTarget& target);
 // Throws for a name that PostgreSQL would cut short.
 void check_name_length(std::string_view kind, const std::string& name, std::string hint);
 
-// Throws: 'publisher "name" <problem>'.
-[[noreturn]] void refuse(const Spec& spec, std::string_view problem, std::string hint);
-
 // Calls `write` with each target's messages, in order, and in parts of bounded size.
 void for_each_target(const Messages& messages, size_t max_bytes,
                      const std::function<void(const std::string&, std::span<const Message* const>)>& write);

@@ -5,28 +5,17 @@
 #include "pg/transaction.h"
 #include "store/repairs.h"
 #include "worker/control/publisher.h"
-#include "worker/verify/authors.h"
 #include "worker/verify/expectations.h"
+#include "worker/verify/judge.h"
 #include "worker/verify/repair.h"
 
 namespace mdm::worker::verify {
 
 namespace {
 
-enum class Problem : uint8_t { missing, stale, extra };
-constexpr auto problem_names = std::to_array<std::string_view>({"missing", "stale", "extra"});
-
 constexpr size_t keys_per_step = 2000;
 constexpr std::string_view adopt_hint =
     "If this publisher sent them all, in an earlier life of its own or of the database, pass adopt => true.";
-
-// A key that has a problem.
-struct Finding {
-    std::string identity;
-    Problem problem;
-    std::string root_key;      // unless it is extra
-    std::vector<Seen> places;  // where it is extra
-};
 
 template <typename Item, typename Step>
 void in_steps(const std::vector<Item>& items, const Step& step) {
@@ -44,15 +33,15 @@ class Round {
             target_ = renderer.sink_type().read_back(renderer.sink_spec(), wait_or_stop);
             interpreter_.emplace(renderer.options(), renderer.config()->entity(publisher.root_id).name,
                                  *target_);
-            floor_ = renderer.reserve_versions(1);
-            authors_.emplace(request, subject_.stream_id(), floor_, store::had_earlier_stream(publisher.id));
+            judge_.emplace(request, subject_.stream_id(), renderer.reserve_versions(1),
+                           store::had_earlier_stream(publisher.id));
         });
         subject_.flush();
         subject_.show("opening " + target_->title());
         use_target([&] { target_->mark(); });
         expect_documents(subject_, interpreter(), tally_);
         catch_up([](const std::string& /*identity*/, const Meaning& /*meaning*/) {});
-        authors_.value().decide();
+        judge().authors().decide();
     }
 
     // Returns how many keys have a problem. Refuses a repair that could remove what is not ours.
@@ -81,7 +70,7 @@ class Round {
 
     // As when a server with a faster clock has sent before us.
     void warn_of_versions_ahead() const {
-        if (highest_version_ > ceiling_) {
+        if (highest_version_ > judge_.value().ceiling()) {
             pg::report(WARNING,
                        concat(target_->title(), " holds a document whose version is above any that ",
                               subject_.title(), " has given"),
@@ -111,6 +100,7 @@ class Round {
     using Watch = std::function<void(const std::string& identity, const Meaning& meaning)>;
 
     Interpreter& interpreter() { return interpreter_.value(); }
+    Judge& judge() { return judge_.value(); }
 
     void use_target(const std::function<void()>& body) {
         if (in_database_) {
@@ -137,7 +127,7 @@ class Round {
                 return;
             }
             const Meaning meaning = interpreter().of_stored(message, identity);
-            authors_.value().note(meaning);
+            judge().authors().note(meaning);
             highest_version_ = std::max(highest_version_, meaning.version);
             tally_.add(identity, Seen{meaning, message.partition, message.timestamp, message.after_mark,
                                       message.misplaced});
@@ -150,66 +140,21 @@ class Round {
                                  holdup.empty() ? "" : "; ", holdup));
             use_target([&] { more = target_->read(visit); });
         }
-        ceiling_ = subject_.reserve_versions(1);
-    }
-
-    bool is_just_sent(const Seen& seen) const {
-        const Meaning& meaning = seen.meaning;
-        if (meaning.author == Meaning::Author::stream) {
-            return meaning.stream_id == subject_.stream_id() && meaning.version > floor_ &&
-                   meaning.version < ceiling_;
-        }
-        return meaning.author == Meaning::Author::unnamed && seen.after_mark;
-    }
-
-    // No root has the key. Compaction keeps it in each partition where it is not gone.
-    std::vector<Seen> places_to_clear(const Tally::Entry& entry) const {
-        std::vector<Seen> places;
-        std::ranges::copy_if(entry.lasts, std::back_inserter(places), [&](const Seen& seen) {
-            return !seen.meaning.gone && authors_.value().is_ours(seen.meaning);
-        });
-        return places;
-    }
-
-    std::optional<Finding> judge(const std::string& identity, const Tally::Entry& entry) const {
-        const Seen* last = entry.newest();
-        if (last != nullptr && is_just_sent(*last)) {
-            return std::nullopt;
-        }
-        if (!entry.expected) {
-            std::vector<Seen> places = places_to_clear(entry);
-            return places.empty() ? std::nullopt
-                                  : std::optional(Finding{identity, Problem::extra, "", std::move(places)});
-        }
-        const bool absent = last == nullptr || last->meaning.gone ||
-                            !(request_.sees_all || authors_.value().is_ours(last->meaning));
-        if (absent ? !entry.expected->required : entry.expected->digest == last->meaning.digest) {
-            return std::nullopt;
-        }
-        return Finding{identity, absent ? Problem::missing : Problem::stale, entry.expected->root_key};
-    }
-
-    // A root's own document has overtaken whatever is left of its key in another partition.
-    bool has_stranger(const Tally::Entry& entry) const {
-        const auto is_stranger = [&](const Seen& seen) {
-            return !seen.meaning.gone && !authors_.value().is_ours(seen.meaning);
-        };
-        return std::ranges::any_of(entry.lasts, is_stranger) &&
-               (!entry.expected || is_stranger(*entry.newest()));
+        judge().set_ceiling(subject_.reserve_versions(1));
     }
 
     std::vector<Finding> findings_in(size_t bucket) {
         pg::check_for_interrupts();
         std::vector<Finding> findings;
         for (const auto& [identity, entry] : tally_.load(bucket)) {
-            if (std::optional<Finding> finding = judge(identity, entry)) {
+            if (std::optional<Finding> finding = judge().finding_for(identity, entry)) {
                 has_unnamed_extra_ =
                     has_unnamed_extra_ || std::ranges::any_of(finding->places, [](const Seen& seen) {
                         return seen.meaning.author == Meaning::Author::unnamed;
                     });
                 findings.push_back(std::move(*finding));
             }
-            if (has_stranger(entry)) {
+            if (judge().has_stranger(entry)) {
                 ++strangers_;
                 first_stranger_ = first_stranger_.empty() ? identity : first_stranger_;
             }
@@ -288,11 +233,8 @@ class Round {
     bool in_database_ = false;
     std::unique_ptr<sink::Readback> target_;
     std::optional<Interpreter> interpreter_;
-    std::optional<Authors> authors_;
+    std::optional<Judge> judge_;
     Tally tally_;
-    // Messages with versions between these were made during the round.
-    uint64_t floor_ = 0;
-    uint64_t ceiling_ = 0;
     uint64_t highest_version_ = 0;
     size_t messages_ = 0;
     bool has_unnamed_extra_ = false;
