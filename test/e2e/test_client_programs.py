@@ -26,7 +26,9 @@ def test_programs_that_go_through_a_whole_database(db):
         ["reindexdb", "--system"],
         ["reindexdb", "--schema=mdm_events"],
         ["reindexdb", "--concurrently"],
-        ["pg_amcheck", "--schema=mdm_events", "--heapallindexed", "--parent-check"],
+        # Given both options, some minor releases miss the dead rows that a concurrent build rightly leaves out.
+        ["pg_amcheck", "--schema=mdm_events", "--heapallindexed"],
+        ["pg_amcheck", "--schema=mdm_events", "--parent-check"],
     ]
     with writing(db):
         for number, command in enumerate(commands):
