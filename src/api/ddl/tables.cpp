@@ -5,6 +5,7 @@
 #include "api/entity_rows.h"
 #include "api/kept_masks.h"
 #include "api/lost_events.h"
+#include "catalog/load.h"
 #include "catalog/started.h"
 #include "pg/extension.h"
 #include "pg/scan.h"
