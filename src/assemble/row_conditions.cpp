@@ -65,7 +65,7 @@ bool RowConditions::included(const Shape& shape, Row row) {
     const pg::Memory memory;
     const pg::InMemory in_memory(memory.get());
     ColumnIndexes read;
-    for (uint16_t place = 0; place < shape_->columns.size(); ++place) {
+    for (const uint16_t place : all_columns(*shape_)) {
         const Column& column = shape_->columns[place];
         if (!std::ranges::binary_search(include_when_->attnums(), column.attnum)) {
             continue;
