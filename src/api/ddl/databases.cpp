@@ -74,7 +74,7 @@ void release_for_good() {
 template <typename Statement>
 void release_before_drop(const Statement& statement) {
     if (pg::extension_oid() != InvalidOid && drops_extension(statement) &&
-        pg::acts_as(GetUserId(), pg::extension_owner())) {
+        pg::is_administrator(GetUserId())) {
         release_for_good();
     }
 }

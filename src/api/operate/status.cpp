@@ -4,8 +4,6 @@
 #include "catalog/load.h"
 
 namespace mdm::api {
-namespace {}  // namespace
-
 MDM_SQL_FUNCTION(status) {
     const catalog::ConfigPtr config = catalog::current_config();
     RowSet rows(fcinfo);
