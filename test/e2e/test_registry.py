@@ -167,6 +167,15 @@ def test_logins_rotate_and_stay_secret(db, kafka, login):
     assert len(kafka.read(topic)) == 1
 
 
+@pytest.mark.parametrize("text", ["Bearer abc", '"abc"', "abc\u00a0"])
+def test_a_token_file_that_holds_more_than_the_token_is_named(db, kafka, text):
+    name = uuid.uuid4().hex
+    db.cluster.write_secret(name, text)
+    with HttpServer() as server:
+        connect(db, kafka, server.url, token_file=name)
+        assert f'"{name}" must hold the token alone' in probe_failure(db)
+
+
 def test_register_false_waits_for_the_schemas_that_we_give(db, kafka, registry):
     topic = kafka.topic()
     connect(db, kafka, registry.url)

@@ -9,6 +9,20 @@
 
 namespace mdm::sink::http {
 
+bool is_bearer_token(std::string_view text) {
+    return !text.empty() && std::ranges::all_of(text, [](char c) {
+        return is_alphanumeric(c) || std::string_view("-._~+/=").find(c) != std::string_view::npos;
+    });
+}
+
+void check_token_file(std::string_view file, std::string_view token) {
+    if (!is_bearer_token(token)) {
+        throw Error(sqlstate::not_in_prerequisite_state,
+                    concat(file, " must hold the token alone, on one line"),
+                    R"(Leave out "Bearer", quotes and any JSON around it.)");
+    }
+}
+
 Authorization::Authorization(const Options& options, const Host& host, std::string_view prefix,
                              std::string token_header)
     : login_(read_login(options, host, prefix)),
@@ -38,6 +52,12 @@ void Authorization::read_secrets(const Host& host) {
         const std::string password = secrets_.emplace_back(host.read_secret(login_.password_file));
         headers_.push_back("Authorization: Basic " +
                            secrets_.emplace_back(to_base64(concat(login_.username, ':', password))));
+    }
+}
+
+void Authorization::require_bearer_token() const {
+    if (!token_file_.empty()) {
+        check_token_file(concat("secret file ", in_quotes(token_file_)), secrets_.front());
     }
 }
 

@@ -6,6 +6,11 @@
 
 namespace mdm::sink::http {
 
+// Whether it is in the alphabet of RFC 6750.
+bool is_bearer_token(std::string_view text);
+// Throws unless what the file holds is such a token. `file` is its name in a message.
+void check_token_file(std::string_view file, std::string_view token);
+
 class Authorization {
   public:
     // Reads "token_file", "username" and "password_file", each after `prefix`, and no file. With a
@@ -15,7 +20,8 @@ class Authorization {
     void read_secrets(const Host& host);
 
     bool is_given() const { return !token_file_.empty() || !login_.username.empty(); }
-    // These two need the secrets.
+    // These need the secrets. Without the first, any line is a token, as some web services want.
+    void require_bearer_token() const;
     const Headers& headers() const { return headers_; }
     // Part of an answer, fit for an error: a peer may echo our credentials.
     std::string excerpt(std::string_view answer) const;

@@ -29,7 +29,10 @@ class Registry {
 
     // Empty where the options name none. Reads no file.
     static std::optional<Registry> from(const Options& options, const Host& host);
-    void read_secrets(const Host& host) { authorization_.read_secrets(host); }
+    void read_secrets(const Host& host) {
+        authorization_.read_secrets(host);
+        authorization_.require_bearer_token();
+    }
 
     // These throw where the registry fails, or will not let us in.
     Answer id_of(const Question& question, bool may_register) const;

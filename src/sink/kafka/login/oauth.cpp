@@ -6,6 +6,7 @@
 #include "core/error.h"
 #include "core/secret_file.h"
 #include "core/text.h"
+#include "sink/http/authorization.h"
 #include "sink/http/fetch.h"
 #include "sink/http/fields.h"
 #include "sink/kafka/login/method.h"
@@ -16,13 +17,6 @@ namespace mdm::sink::kafka::login {
 namespace {
 
 using namespace std::chrono_literals;
-
-// The alphabet of RFC 6750.
-bool is_bearer_token(std::string_view text) {
-    return !text.empty() && std::ranges::all_of(text, [](char c) {
-        return is_alphanumeric(c) || std::string_view("-._~+/=").find(c) != std::string_view::npos;
-    });
-}
 
 // By its "exp" claim, if it is a JWT that has one. Verifying it is the broker's job.
 std::optional<Duration> life_of_jwt(std::string_view token) {
@@ -69,11 +63,7 @@ class TokenFile final : public Method {
 
     Grant obtain(Duration /*timeout*/) override {
         std::string token(trimmed(file_.read()));
-        if (!is_bearer_token(token)) {
-            throw Error(sqlstate::not_in_prerequisite_state,
-                        concat(source().name, " must hold the token alone, on one line"),
-                        R"(Leave out "Bearer", quotes and any JSON around it.)");
-        }
+        http::check_token_file(source().name, token);
         const Duration life = life_of_jwt(token).value_or(life_of_file);
         if (life <= 0s) {
             throw Error(sqlstate::not_in_prerequisite_state,
@@ -121,7 +111,7 @@ class TokenEndpoint final : public Method {
             refuse_status(reply.status, fields, {basic, url_encoded(secret), secret, token});
         }
         // The reply is never quoted, since a token may be anywhere in it.
-        if (!is_bearer_token(token)) {
+        if (!http::is_bearer_token(token)) {
             throw Error(sqlstate::io_error,
                         concat(source().name, " sent a reply that ",
                                fields.is_object() ? R"(has no bearer token in "access_token")"
