@@ -339,3 +339,14 @@ def test_an_expression_that_has_lost_its_column_is_diagnosed(db, use, cure):
     assert len(findings(db, 'column "age"')) == 1
     db.execute(f"SELECT mdm_events.{cure}")
     assert not findings(db, '"age"')
+
+
+def test_a_template_that_cannot_be_read_is_diagnosed(db):
+    db.script("""
+        CREATE TABLE person (id int PRIMARY KEY, name text);
+        SELECT mdm_events.create_handler('all'), mdm_events.watch('all', 'person');
+        SELECT mdm_events.create_publisher('out', 'all', format => 'template',
+            options => '{"template": "$${ ${upper(new.name)} ${meta.event_type} ${id + 1}", "escape": "none"}')""")
+    assert not findings(db, "template")
+    db.execute("""UPDATE mdm_events.publisher SET options = options || '{"template": "${id +}"}'""")
+    assert findings(db, 'template of publisher "out" is no longer valid')

@@ -17,6 +17,12 @@ std::string shown_name(const catalog::Handler& handler, const std::string& colum
     return may_manage(handler) ? column : "...";
 }
 
+void report_if_invalid(Findings& findings, const std::string& subject, const std::function<void()>& read) {
+    if (pg::attempt(read)) {
+        findings.emplace(Severity::error, subject + " is no longer valid", "Set it again to see why.");
+    }
+}
+
 void check_dropped_columns(Findings& findings, const catalog::Config& config,
                            const catalog::Handler& handler) {
     const std::vector<int32_t> captured = config.entities_of(handler);
@@ -54,13 +60,16 @@ void check_templates(Findings& findings, const catalog::Config& config, const ca
     const catalog::Handler& handler = config.handler_of(publisher);
     const Options options(publisher.options, titled("publisher", publisher.name));
     for (const char* option : {"template", "statement"}) {
-        const std::string text = options.text(option).value_or("");
         const std::string subject = concat(option, " of ", titled("publisher", publisher.name));
         std::vector<std::string> names;
-        for (const TextRange range : split_template({text, subject}).expressions) {
-            std::ranges::copy(expr::column_names(text.substr(range.begin, range.end - range.begin)),
-                              std::back_inserter(names));
-        }
+        const auto read_names = [&] {
+            const std::string text = options.text(option).value_or("");
+            for (const TextRange range : split_template({text, subject}).expressions) {
+                std::ranges::copy(expr::column_names(text.substr(range.begin, range.end - range.begin)),
+                                  std::back_inserter(names));
+            }
+        };
+        report_if_invalid(findings, subject, read_names);
         for (const std::string& column : expr::unknown_columns(config, handler, {}, names)) {
             findings.emplace(
                 Severity::warning,
@@ -79,9 +88,7 @@ void diagnose_filters(Findings& findings, const catalog::Config& config, const c
         }
         const std::string subject = "filter of " + titled(kind, name);
         std::vector<std::string> names;
-        if (pg::attempt([&] { names = expr::survey(filter.text).lacking; })) {
-            findings.emplace(Severity::error, subject + " is no longer valid", "Set it again to see why.");
-        }
+        report_if_invalid(findings, subject, [&] { names = expr::survey(filter.text).lacking; });
         for (const std::string& column : expr::unknown_columns(config, handler, filter, names)) {
             findings.emplace(
                 Severity::error,
@@ -101,8 +108,7 @@ void diagnose_filters(Findings& findings, const catalog::Config& config, const c
         const catalog::Publisher& publisher = entry.second;
         if (publisher.handler_id == handler.id && publisher.enabled) {
             check(publisher.filter, "publisher", publisher.name);
-            // One that cannot be read fails its publisher, which is reported there.
-            pg::attempt([&] { check_templates(findings, config, publisher); });
+            check_templates(findings, config, publisher);
         }
     }
 }
