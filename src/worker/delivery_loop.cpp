@@ -1,12 +1,10 @@
 // The delivery worker: serves the publishers of one lane, each in turn, as their owner.
-#include <map>
-
 #include "catalog/load.h"
 #include "catalog/subscriptions.h"
 #include "pg/error_context.h"
 #include "pg/transaction.h"
 #include "store/stream.h"
-#include "worker/delivery/load_meter.h"
+#include "worker/borrowing.h"
 #include "worker/delivery/pipeline.h"
 #include "worker/delivery/send_window.h"
 #include "worker/delivery/server_ports.h"
@@ -15,7 +13,6 @@
 #include "worker/runtime/process.h"
 
 extern "C" {
-#include <storage/lock.h>
 #include <utils/guc.h>
 }
 
@@ -29,44 +26,6 @@ using namespace std::chrono_literals;
 constexpr Duration turn_length = 2s;
 // Nothing wakes us when a subscription has finished copying a table.
 constexpr Duration copy_poll_interval = 250ms;
-
-// Keeps two workers off one publisher, as when its handler gets another owner.
-class PublisherLock {
-  public:
-    explicit PublisherLock(int32_t publisher_id) {
-        constexpr uint16 own_lock_space = 0x6d64;  // SQL's advisory locks use 1 and 2
-        SET_LOCKTAG_ADVISORY(tag_, MyDatabaseId, 0, publisher_id, own_lock_space);
-        held_ =
-            pg::call([&] { return LockAcquire(&tag_, ExclusiveLock, true, true); }) != LOCKACQUIRE_NOT_AVAIL;
-    }
-    PublisherLock(const PublisherLock&) = delete;
-    PublisherLock& operator=(const PublisherLock&) = delete;
-    ~PublisherLock() {
-        if (held_ && !pg::unwinding()) {
-            LockRelease(&tag_, ExclusiveLock, true);
-        }
-    }
-    bool held() const { return held_; }
-
-  private:
-    LOCKTAG tag_{};
-    bool held_;
-};
-
-struct Served {
-    std::unique_ptr<PublisherLock> lock;
-    std::string name;
-    int32_t handler_id = 0;
-    bool may_leave_home = false;
-    bool is_leaving = false;  // for a borrowed lane, or from one
-    std::unique_ptr<ServerPorts> ports;
-    std::unique_ptr<Pipeline> pipeline;  // destroyed before its ports
-
-    void begin_leaving() {
-        is_leaving = true;
-        pipeline->finish_taken();
-    }
-};
 
 class DeliveryWorker {
   public:
@@ -87,7 +46,7 @@ class DeliveryWorker {
                 const pg::ErrorContext context("delivery for mdm_events publisher", served.name);
                 const Tick started = steady_now();
                 const Tick due = served.pipeline->step(winding_down, sockets_);
-                load_.note_step(id, steady_now() - started, due <= steady_now());
+                borrowing_.load().note_step(id, steady_now() - started, due <= steady_now());
                 next = std::min(next, due);
                 if (served.pipeline->must_restart()) {
                     next = recheck_at_ = std::min(recheck_at_, steady_now() + 5ms);
@@ -95,12 +54,16 @@ class DeliveryWorker {
             }
             std::erase_if(served_, [](const auto& entry) { return entry.second.pipeline->must_restart(); });
             const bool more_to_report = report_statistics();
-            const std::vector<int32_t> competitors = load_.competitors(steady_now());
-            if (lane_.key.borrowed ? give_lane_back()
+            const std::vector<int32_t> competitors = borrowing_.load().competitors(steady_now());
+            if (lane_.key.borrowed ? borrowing_.give_lane_back()
                                    : shared()->lanes_waiting && end_turn(next, winding_down)) {
                 return;
             }
-            next = !lane_.key.borrowed && send_one_away(competitors) ? at_once : next;
+            using enum Borrowing::Progress;
+            const Borrowing::Progress progress =
+                lane_.key.borrowed ? none : borrowing_.send_one_away(competitors);
+            recheck_at_ = progress == left ? at_once : recheck_at_;
+            next = progress == none ? next : at_once;
             if (next > steady_now()) {
                 show_activity(false, "waiting for events");
                 const Duration longest =
@@ -124,7 +87,7 @@ class DeliveryWorker {
         recheck_at_ = never;
         pg::transaction([&] {
             const catalog::ConfigPtr config = catalog::current_config();
-            std::map<int32_t, Served> previous = std::exchange(served_, {});
+            ServedPublishers previous = std::exchange(served_, {});
             if (config->publishers.empty()) {
                 return;
             }
@@ -178,52 +141,6 @@ class DeliveryWorker {
         served_[publisher.id] = std::move(served);
     }
 
-    // One at a time, so that the load is measured again in between. Returns whether there is more to do at
-    // once.
-    bool send_one_away(const std::vector<int32_t>& competitors) {
-        const auto leaving =
-            std::ranges::find_if(served_, [](const auto& entry) { return entry.second.is_leaving; });
-        if (leaving == served_.end()) {
-            const auto chosen = std::ranges::find_if(competitors, [&](int32_t id) {
-                return served_.contains(id) && served_.at(id).may_leave_home;
-            });
-            if (chosen == competitors.end() || !can_borrow_lane(database_)) {
-                return false;
-            }
-            served_.at(*chosen).begin_leaving();
-            return true;
-        }
-        if (!leaving->second.pipeline->at_rest()) {
-            return false;
-        }
-        const int32_t id = leaving->first;
-        const int32_t handler_id = leaving->second.handler_id;
-        served_.erase(leaving);
-        borrow_lane(database_, lane_, handler_id, id);
-        recheck_at_ = at_once;  // in case it has got none
-        load_ = LoadMeter(steady_now());
-        return true;
-    }
-
-    // Returns true once the lane is given back. The worker then exits.
-    bool give_lane_back() {
-        const bool is_over = load_.is_hardly_needed(steady_now()) || borrowed_lanes_are_needed();
-        if (!served_.empty()) {
-            Served& served = served_.begin()->second;
-            if (is_over || !served.may_leave_home) {
-                served.begin_leaving();
-            }
-            if (!served.is_leaving || !served.pipeline->at_rest()) {
-                return false;
-            }
-        } else if (!is_over) {
-            return false;
-        }
-        served_.clear();
-        give_back(database_, lane_);
-        return true;
-    }
-
     // Returns whether to exit now, having told the launcher when to come back.
     bool end_turn(Tick next, bool winding_down) {
         // A peer that is slower than a turn would otherwise get the same request in each, and never be heard.
@@ -252,11 +169,11 @@ class DeliveryWorker {
     // After a crash, the count of this lane's failures is gone with the rest of shared memory.
     bool after_death_ = lane_.process.failures > 0 || steady_now() < shared()->recovering_until;
     Tick turn_ends_at_ = never;
-    LoadMeter load_{steady_now()};
 
     std::optional<uint64_t> generation_;
     Tick recheck_at_ = never;
-    std::map<int32_t, Served> served_;
+    ServedPublishers served_;
+    Borrowing borrowing_{database_, lane_, served_};
     std::vector<sink::Socket> sockets_;
 };
 
