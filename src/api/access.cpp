@@ -31,8 +31,8 @@ void require_manager(const catalog::Handler& handler, std::string_view what) {
 
 }  // namespace
 
-bool is_administrator(Oid role) {
-    return pg::is_administrator(role);
+bool is_administrator() {
+    return pg::is_administrator(GetUserId());
 }
 
 void require_administrator(std::string_view action) {

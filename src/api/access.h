@@ -7,7 +7,7 @@
 namespace mdm::api {
 
 // A superuser, or a member of the extension's owner.
-bool is_administrator(Oid role = GetUserId());
+bool is_administrator();
 // `action` completes "permission denied to ...".
 void require_administrator(std::string_view action);
 // A member of the handler's owner, or an administrator: may change it and read its payloads.

@@ -36,6 +36,7 @@ bool coerces(Oid from, Oid to) {
     });
 }
 
+// Built-in types are qualified too, since the text is kept, and runs under users' search paths.
 std::string type_sql(Oid type) {
     return pg::to_utf8(pg::call([type] {
         return format_type_extended(type, -1, FORMAT_TYPE_TYPEMOD_GIVEN | FORMAT_TYPE_FORCE_QUALIFY);

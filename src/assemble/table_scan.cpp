@@ -33,17 +33,9 @@ ShapePtr keyed_shape(const catalog::Entity& entity) {
 
 // Live changes wait for a backfill's query, and a filter in one is not held to mdm_events.filter_timeout.
 void run_for_a_limited_time(const std::function<void()>& queries) {
-    constexpr Duration limit = std::chrono::seconds(10);
-    const Tick start = steady_now();
-    try {
-        const pg::Deadline deadline(limit);
-        queries();
-    } catch (const Error& error) {
-        if (error.code() != sqlstate::query_canceled || steady_now() - start < limit) {
-            throw;
-        }
-        throw Error(sqlstate::program_limit_exceeded, "the filter of the backfill took too long");
-    }
+    pg::run_within(std::chrono::seconds(10), queries, [] {
+        return Error(sqlstate::program_limit_exceeded, "the filter of the backfill took too long");
+    });
 }
 
 class TableScan final : public Scan {

@@ -106,4 +106,19 @@ class Deadline {
     ~Deadline();
 };
 
+// Runs `body` under a Deadline. If that is what cancels it, throws what `overdue` returns instead.
+template <typename Overdue>
+void run_within(Duration limit, const std::function<void()>& body, Overdue overdue) {
+    const Tick start = steady_now();
+    try {
+        const Deadline deadline(limit);
+        body();
+    } catch (const mdm::Error& error) {
+        if (error.code() != sqlstate::query_canceled || steady_now() - start < limit) {
+            throw;
+        }
+        throw overdue();
+    }
+}
+
 }  // namespace mdm::pg

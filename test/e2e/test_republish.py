@@ -113,6 +113,14 @@ def test_a_key_is_its_text(db, as_view):
     docs.check()
 
 
+def test_a_key_keeps_its_type_where_the_search_path_hides_that(db):
+    db.execute("CREATE TABLE day (id date PRIMARY KEY); INSERT INTO day VALUES ('2020-01-02')")
+    publish(db, root("day"))
+    db.execute("CREATE DOMAIN public.date AS text; SET search_path = public, pg_catalog")
+    call(db, "republish", "docs", '"20200102"')
+    assert sent(db) == [("2020-01-02", {"id": "2020-01-02"})]
+
+
 @pytest.mark.parametrize("exactly_once", [False, True])
 def test_reaches_kafka_with_masks_and_tombstones(db, kafka, exactly_once):
     db.execute(TABLES)

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
+import unittest
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import psycopg
-import pytest
 
 from harness.installation import program, should_have_extension
 from harness.system import run, wait_until
@@ -73,13 +73,15 @@ class Database:
         """Fails if our scripts should have installed it, so that a broken set-up cannot pass by skipping tests."""
         offered = self.value("SELECT EXISTS (SELECT FROM pg_available_extensions WHERE name = %s)", [name])
         if not offered and should_have_extension(name):
-            pytest.fail(f"this server lacks {name}: run `scripts/install-packages test`, or use scripts/fetch-conda")
+            raise AssertionError(
+                f"this server lacks {name}: run `scripts/install-packages test`, or use scripts/fetch-conda"
+            )
         return bool(offered)
 
     def require_extension(self, name: str) -> None:
         """Creates another extension in this database, or skips the test if there is no build of it for this server."""
         if not self.offers_extension(name):
-            pytest.skip(f"this server lacks {name}")
+            raise unittest.SkipTest(f"this server lacks {name}")
         self.execute(f'CREATE EXTENSION IF NOT EXISTS "{name}" CASCADE')
 
     def flush(self, timeout: float = 60) -> None:

@@ -198,11 +198,13 @@ void alter_publisher(const Call& call) {
         }
     }
     change.finish();
-    if (reshaped(catalog::current_config()->publishers.at(old->id), *old)) {
+    const catalog::ConfigPtr changed = catalog::current_config();
+    const Publisher& now = changed->publishers.at(old->id);
+    if (reshaped(now, *old)) {
         mark_reshaped(*old, "its format, columns or include_when changed");
     }
-    note_new_spelling(*catalog::current_config(), catalog::current_config()->publishers.at(old->id), *old);
-    if (catalog::current_config()->publishers.at(old->id).include_when.text != old->include_when.text) {
+    note_new_spelling(*changed, now, *old);
+    if (now.include_when.text != old->include_when.text) {
         pg::query("UPDATE mdm_events.stale SET retract = true WHERE publisher_id = $1", {old->id});
     }
 }

@@ -1,7 +1,7 @@
 // replace_source: an entity moves to another table. All else refers to the entity, and so moves with it.
 #include "api/access.h"
 #include "api/capturable.h"
-#include "api/ddl/notes.h"
+#include "api/ddl/columns.h"
 #include "api/reconfiguration.h"
 #include "api/table_names.h"
 #include "api/view_tables.h"

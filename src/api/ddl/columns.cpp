@@ -1,9 +1,12 @@
 // The configuration names columns, so it has to follow when one is renamed or dropped, or takes another's
 // name.
+#include "api/ddl/columns.h"
+
 #include "api/column_names.h"
 #include "api/ddl/column_change.h"
 #include "api/ddl/notes.h"
 #include "api/ddl/shared_rows.h"
+#include "api/ddl/table_facts.h"
 #include "catalog/load.h"
 
 extern "C" {

@@ -6,6 +6,8 @@
 #include "api/ddl/databases.h"
 #include "api/ddl/grants.h"
 #include "api/ddl/notes.h"
+#include "api/ddl/replication.h"
+#include "api/ddl/table_facts.h"
 #include "api/publications.h"
 #include "api/roles.h"
 #include "api/subscribed_tables.h"
@@ -341,10 +343,6 @@ void on_utility(PlannedStmt* plan, const char* text, bool read_only_tree, Proces
 }
 
 }  // namespace
-
-bool is_temporary(Oid relid) {
-    return pg::class_row(relid).relpersistence == RELPERSISTENCE_TEMP;
-}
 
 void install_hooks() {
     if (!IsBinaryUpgrade) {

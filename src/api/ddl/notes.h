@@ -71,22 +71,4 @@ void follow_view_changes(const Ddl& ddl);
 // Warns of, and records, what changed rows with no events, or stops events from coming.
 void report_silent_changes(const Ddl& ddl);
 
-// Warns where the command has made writes to a captured table fail.
-void report_identity_conflicts(const Ddl& ddl);
-
-// Commands on publications and subscriptions. `run` runs the statement.
-bool is_replication_command(const Node* statement);
-void run_replication_command(const Node* statement, const std::function<void()>& run);
-
-// For replace_source: before the entity moves, a column that the replacement lacks; afterwards, those it has.
-void follow_missing_column(int32_t entity_id, const Column& column, Oid replacement);
-void follow_new_columns(int32_t entity_id);
-
-// False for one that has been dropped.
-bool is_temporary(Oid relid);
-// Whether its own storage may hold any.
-bool has_rows(Oid relid);
-// Of the table's entity, or 0. Unlike loading the configuration, it works halfway through a restore.
-int32_t entity_id_of(Oid relid);
-
 }  // namespace mdm::api

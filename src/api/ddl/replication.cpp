@@ -1,6 +1,8 @@
 // DDL that sets a publication against a captured table, brings our own tables into logical replication, or
 // changes what is subscribed.
-#include "api/ddl/notes.h"
+#include "api/ddl/replication.h"
+
+#include "api/ddl/table_facts.h"
 #include "api/publications.h"
 #include "api/subscribed_tables.h"
 #include "catalog/load.h"

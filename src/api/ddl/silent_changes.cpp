@@ -6,6 +6,7 @@
 #include "api/column_names.h"
 #include "api/ddl/notes.h"
 #include "api/ddl/shared_rows.h"
+#include "api/ddl/table_facts.h"
 #include "api/staleness.h"
 #include "catalog/load.h"
 #include "catalog/started.h"
@@ -15,11 +16,9 @@
 
 extern "C" {
 #include <access/htup_details.h>
-#include <access/relation.h>
 #include <access/transam.h>
 #include <catalog/pg_inherits.h>
 #include <catalog/pg_type.h>
-#include <storage/bufmgr.h>
 #include <utils/lsyscache.h>
 #include <utils/rel.h>
 }
@@ -273,17 +272,6 @@ void follow_type(Reporter& reporter, Oid type) {
 }
 
 }  // namespace
-
-bool has_rows(Oid relid) {
-    return pg::call([&] {
-        Relation table = relation_open(relid, AccessShareLock);
-        const bool any = table->rd_rel->relkind == RELKIND_FOREIGN_TABLE ||
-                         (table->rd_rel->relkind == RELKIND_RELATION && !RELATION_IS_OTHER_TEMP(table) &&
-                          RelationGetNumberOfBlocks(table) > 0);
-        relation_close(table, NoLock);
-        return any;
-    });
-}
 
 void report_silent_changes(const Ddl& ddl) {
     Reporter reporter;

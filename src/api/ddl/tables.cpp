@@ -2,13 +2,12 @@
 #include "api/access.h"
 #include "api/ddl/notes.h"
 #include "api/ddl/shared_rows.h"
+#include "api/ddl/table_facts.h"
 #include "api/entity_rows.h"
 #include "api/kept_masks.h"
 #include "api/lost_events.h"
 #include "catalog/load.h"
 #include "catalog/started.h"
-#include "pg/extension.h"
-#include "pg/scan.h"
 
 namespace mdm::api {
 namespace {
@@ -74,20 +73,6 @@ void forget_table(const DroppedTable& table, int32_t entity_id) {
 }
 
 }  // namespace
-
-int32_t entity_id_of(Oid relid) {
-    // Work on temporary tables does not wait for whoever has ours locked.
-    if (is_temporary(relid)) {
-        return 0;
-    }
-    int32_t id = 0;
-    pg::scan_table(pg::own_relation("entity"), nullptr, [&](const pg::Tuple& row) {
-        if (row.oid("source") == relid) {
-            id = row.integer("id");
-        }
-    });
-    return id;
-}
 
 void follow_dropped_tables(const Ddl& ddl) {
     keep_masks_of_former_links(ddl);

@@ -5,6 +5,7 @@
 #include "api/access.h"
 #include "api/ddl/notes.h"
 #include "api/ddl/shared_rows.h"
+#include "api/ddl/table_facts.h"
 #include "api/reconfiguration.h"
 #include "api/view_tables.h"
 #include "catalog/load.h"

@@ -98,27 +98,23 @@ void ViewCode::run(const std::function<void()>& body) const {
     const Oid runner = role();
     const std::string schema =
         pg::to_utf8(pg::call([&] { return get_namespace_name(get_rel_namespace(plan_.view)); }));
-    const Tick start = steady_now();
-    try {
+    const auto as_runner = [&] {
         pg::run_user_code(handler_owner_, runner, schema, [&] {
-            // A session has its statement_timeout.
-            std::optional<pg::Deadline> deadline;
-            if (pg::in_worker()) {
-                deadline.emplace(timeout_);
-            }
             HiddenReadGuard guard(plan_);
             run_built_in(body);
             guard.check();
         });
-    } catch (const Error& error) {
-        if (error.code() != sqlstate::query_canceled || !pg::in_worker() || steady_now() - start < timeout_) {
-            throw;
-        }
-        throw TimedOut(
+    };
+    if (!pg::in_worker()) {
+        as_runner();  // a session has its statement_timeout
+        return;
+    }
+    pg::run_within(timeout_, as_runner, [&] {
+        return TimedOut(
             sqlstate::data_exception,
             concat("view ", pg::relation_name(plan_.view), " took longer than the publisher's timeout"),
             "See mdm_events.diagnose() for missing indexes, or raise the option \"timeout\".");
-    }
+    });
 }
 
 void ViewCode::run_built_in(const std::function<void()>& body) const {
