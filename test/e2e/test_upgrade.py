@@ -178,7 +178,7 @@ def test_cluster_of_a_release_sends_what_it_would_have_sent(earlier, make_cluste
     assert [json.loads(text)["key"] for text in sent["documents"] if winner in text] == [{"id": 3}]
     for each in sent, expected:
         each["documents"] = [text.replace(winner, "") for text in each["documents"]]
-    for name in release.WAITING:
+    for name in expected:
         assert without_places(sent[name]) == without_places(expected[name]), name
     assert sent["events"][:-2] == expected["events"][:-2], "ids and times are the same too"
     assert dead_letters(db) == dead_letters(oracle) and len(dead_letters(db)) > 1

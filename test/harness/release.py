@@ -16,7 +16,8 @@ from harness.installation import build_directory
 from harness.system import ROOT, run
 
 RELEASED = ROOT / "test/released"
-WAITING = ("events", "links", "documents")
+# The publishers that a sample leaves paused. An earlier release's has only some of them.
+_WAITING = ["events", "links", "documents", "cards", "republished"]
 
 _UNDUMPED_TABLES = """
     SELECT c.oid::regclass::text FROM pg_class c, pg_extension e
@@ -41,11 +42,12 @@ def build(version: str, optimisation: str = "-O0") -> Path | None:
 
 def deliver(db: Database) -> dict[str, list[Any]]:
     """What the paused publishers send once resumed, less what tells the time at which they did."""
-    for publisher in WAITING:
+    waiting = db.column("SELECT name FROM mdm_events.publishers WHERE name = ANY (%s) ORDER BY name", [_WAITING])
+    for publisher in waiting:
         db.execute(f"TRUNCATE {publisher}; SELECT mdm_events.resume('{publisher}')")
     db.flush()
     timeless = "CASE WHEN value ? 'version' THEN value - 'id' - 'version' ELSE value END"
-    return {name: db.column(f"SELECT ({timeless})::text FROM {name} ORDER BY seq") for name in WAITING}
+    return {name: db.column(f"SELECT ({timeless})::text FROM {name} ORDER BY seq") for name in waiting}
 
 
 def _stored(db: Database) -> str:
@@ -67,6 +69,8 @@ def freeze() -> None:
     with Cluster() as cluster:
         db = cluster.create_database()
         db.load(RELEASED / "sample.sql")
+        # The sample is opened on other servers, which must not take it for a copy.
+        db.execute("UPDATE mdm_events.stream SET server = NULL")
         stored = _stored(db)
         messages = deliver(db)
     directory.mkdir()
