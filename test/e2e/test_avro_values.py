@@ -415,6 +415,19 @@ def test_events_that_wait_keep_their_types_when_those_are_dropped(db, topics, re
     assert_events(topics, registry, [row])
 
 
+def test_a_waiting_object_stays_whole_in_a_field_that_has_become_text(db, topics, registry):
+    db.execute("CREATE TYPE holder AS (v jsonb); CREATE TABLE t (id int PRIMARY KEY, b holder)")
+    call(db, "watch", "h", "t")
+    topics.publish("avro", options=TWINS["avro"])
+    call(db, "pause", "avro")
+    db.execute("INSERT INTO t VALUES (1, ROW(%s::jsonb)::holder)", [r'{"a": "x\ny"}'])
+    db.execute("ALTER TYPE holder DROP ATTRIBUTE v, ADD ATTRIBUTE v text")
+    call(db, "resume", "avro")
+    db.flush()
+    [message] = topics.read("avro")
+    assert registry.decode(message.value)["new"]["b"] == {"v": r'{"a": "x\ny"}'}
+
+
 def test_a_waiting_value_is_not_misread_when_its_composite_type_changes(db, topics, registry):
     """An event holds the types of its columns, but not those of a composite's fields."""
     cases = [

@@ -99,11 +99,15 @@ bool encode_uuid(std::string_view json, Buffer& out) {
 }
 
 bool encode_hex_bytes(std::string_view json, Buffer& out) {
-    constexpr std::string_view prefix = R"("\\x)";
-    const std::string_view hex = unquoted(json).substr(json.starts_with(prefix) ? prefix.size() - 1 : 0);
+    constexpr std::string_view prefix = R"(\\x)";
+    const std::string_view text = unquoted(json);
+    if (!text.starts_with(prefix)) {
+        return false;
+    }
+    const std::string_view hex = text.substr(prefix.size());
     const std::string bytes = from_hex(hex);
     append_sized(out, bytes);
-    return json.starts_with(prefix) && to_hex(bytes) == hex;
+    return to_hex(bytes) == hex;
 }
 
 bool encode_scalar(const Type& type, std::string_view json, Buffer& out) {
@@ -137,7 +141,7 @@ bool encode_scalar(const Type& type, std::string_view json, Buffer& out) {
         case Kind::timestamptz:
             return encode_moment(json, type.kind, out);
         default:
-            if (json.find('\\') == std::string_view::npos) [[likely]] {
+            if (json.find('\\') == std::string_view::npos || !json.starts_with('"')) [[likely]] {
                 append_sized(out, unquoted(json));
             } else {
                 append_sized(out, json_text(json));
