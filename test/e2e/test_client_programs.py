@@ -85,6 +85,7 @@ def test_rewound_primary_holds_no_wal_and_has_a_gap_when_promoted(make_cluster):
     source = f"--source-server=host={new.host} port={new.port} user=postgres"
     run(as_server_user([program("pg_rewind"), "--no-sync", source, "-D", old.data]), cwd=old.directory)
     old.follow(new)
+    new.admin.execute("CHECKPOINT")  # WAL that only streaming can bring
     old.wait_for_replay(new)
     assert db.rows("SELECT FROM pg_replication_slots") == []
     old.promote()

@@ -191,6 +191,8 @@ class Cluster:
         """Starts again as a standby of a server that has all of this one's WAL."""
         self.stop()
         (self.data / "standby.signal").touch()
+        # pg_basebackup names a primary there, and pg_rewind copies the file. It would override ours.
+        (self.data / "postgresql.auto.conf").write_text("")
         source = f"host={primary.host} port={primary.port} user=postgres dbname=postgres"
         self.restart({"primary_conninfo": source, **(settings or {})})
 
