@@ -200,6 +200,13 @@ def test_cluster_of_a_release_sends_what_it_would_have_sent(earlier, make_cluste
     assert delivered(restored, "halfway") == list(range(1, 102))
 
 
+# 1.0's script drops this publisher straight after an INSERT, which capture may or may not have stored yet.
+OPTIONAL_WARNING = """\
+WARNING:  publisher "shares" is dropped with 1 undelivered event
+HINT:  To deliver them first, roll back if you still can, and call mdm_events.flush or redrive.
+"""
+
+
 def test_regress_scripts_of_a_release_differ_only_by_corrections(earlier, make_cluster):
     """The changelog lists the corrections."""
     directory, built = earlier
@@ -208,7 +215,8 @@ def test_regress_scripts_of_a_release_differ_only_by_corrections(earlier, make_c
         cluster = make_cluster()
         regress.run_script(cluster, script)
         cluster.stop()
-        lines = (file.read_text().splitlines(keepends=True) for file in (script.expected, script.result))
+        texts = script.expected.read_text(), script.result.read_text().replace(OPTIONAL_WARNING, "")
+        lines = (text.splitlines(keepends=True) for text in texts)
         changes += difflib.unified_diff(*lines, script.name, script.name, n=0)
     (regress.RESULTS / f"{directory.name}.diff").write_text("".join(changes))
     assert "".join(changes) == (release.RELEASED / f"{directory.name}.diff").read_text()
