@@ -224,6 +224,7 @@ def test_it_shows_progress_holds_no_snapshot_and_can_be_cancelled(db):
         db.wait_for(f"SELECT count(*) = 0 {VERIFIER}")
         with pytest.raises(errors.QueryCanceled, match="timed out while (starting|waiting for a lock)"):
             target.verify(", timeout => '700 ms'")
+        db.wait_for(f"SELECT count(*) = 0 {VERIFIER}")
 
         # A statement that reads a table afterwards needs its snapshot.
         joined = "SELECT (SELECT count(*) FROM mdm_events.verify('p')), (SELECT count(*) FROM item)"
