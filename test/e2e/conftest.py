@@ -55,6 +55,7 @@ def shared_cluster():
 @pytest.fixture
 def cluster(shared_cluster, request):
     """The session's cluster, emptied after each test. To restart, kill or configure one, use make_cluster."""
+    shared_cluster.forget_log()
     watch_log(request, shared_cluster)
     yield shared_cluster
     since = shared_cluster.log_position()
@@ -149,4 +150,3 @@ def debezium(kafka, cluster):
         pytest.skip("Debezium could not be fetched")
     with Debezium(kafka) as connect:
         yield connect
-    cluster.admin.wait_for("SELECT count(*) = 0 FROM pg_replication_slots WHERE plugin = 'pgoutput' AND active")

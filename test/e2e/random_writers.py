@@ -64,7 +64,7 @@ class Writers:
 
 
 def end_a_worker(db, rng):
-    db.execute("SELECT pg_terminate_backend(%s)", [rng.choice(wait_until(lambda: db.column(WORKERS)))])
+    db.execute("SELECT pg_terminate_backend(%s, 60000)", [rng.choice(wait_until(lambda: db.column(WORKERS)))])
 
 
 def kill_a_worker(db, rng):

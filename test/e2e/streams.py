@@ -87,6 +87,17 @@ def wait_for_status(db, publisher="p", timeout=60, **wanted):
     return seen
 
 
+def assert_flush_waits_for(db, cause):
+    """Every flush must time out. The first few may name capture, which can be a moment behind."""
+
+    def named():
+        with pytest.raises(errors.QueryCanceled, match="flush timed out") as raised:
+            db.flush(timeout=0.3)
+        return cause in str(raised.value)
+
+    wait_until(named, f"flush to name {cause!r}")
+
+
 def findings(db, pattern):
     """The rows of diagnose() whose problem matches."""
     return db.dicts("SELECT * FROM mdm_events.diagnose() WHERE problem ~ %s", [pattern])

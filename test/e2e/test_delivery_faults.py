@@ -224,7 +224,7 @@ def test_old_finished_backfills_are_removed(db):
 
 
 def test_publishers_past_the_limit_of_open_files_wait_alone(make_cluster, mock_kafka):
-    cluster = make_cluster({"max_files_per_process": 240})
+    cluster = make_cluster({"max_files_per_process": 240, "mdm_events.max_delivery_workers": 1})
     run(as_server_user(["prlimit", f"--pid={cluster.pid}", "--nofile=256:256"]))
     db = cluster.create_database()
     create_stream(db)

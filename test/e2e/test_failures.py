@@ -9,6 +9,7 @@ from psycopg import errors
 from harness import wait_until
 from streams import (
     TO_RECEIVER,
+    assert_flush_waits_for,
     create_kafka_publisher,
     create_receiver,
     create_stream,
@@ -45,8 +46,7 @@ def test_passing_failure_is_retried_and_holds_up_no_other_publisher(db):
     db.wait_for("SELECT last_value >= 3 FROM calls")
     insert(db, 4)
     wait_until(lambda: delivered(db, "other") == [1, 2, 3, 4])
-    with pytest.raises(errors.Error, match="refused with P0001"):
-        db.flush(timeout=0.1)
+    assert_flush_waits_for(db, "refused with P0001")
 
     db.execute("DELETE FROM fault")
     db.flush()

@@ -2,10 +2,12 @@
 
 import os
 import signal
+import threading
 
 from confluent_kafka import Producer
 
 from harness import Cluster
+from sink_support import need_real
 
 
 def test_a_crash_is_noticed_and_an_intended_kill_is_not():
@@ -39,3 +41,18 @@ def test_messages_are_read_as_they_were_sent(kafka, mock_kafka):
         assert producer.flush(60) == 0
         seen = [(m.key_json, m.json, m.headers, m.partition) for m in broker.read(topic)]
         assert seen == [(7, {"a": 1}, {"id": "x"}, 2), (7, None, {}, 2)]
+
+
+def test_reading_waits_for_a_transaction_to_end(kafka):
+    need_real(kafka)
+    topic = kafka.topic()
+    producer = Producer(kafka.client_settings() | {"transactional.id": topic})
+    producer.init_transactions(60)
+    for end in (producer.commit_transaction, producer.abort_transaction):
+        producer.begin_transaction()
+        producer.produce(topic, value=b"1")
+        assert producer.flush(60) == 0
+        later = threading.Timer(0.5, end, [60])
+        later.start()
+        assert [message.json for message in kafka.read(topic)] == [1]
+        later.join()

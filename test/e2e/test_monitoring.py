@@ -41,6 +41,7 @@ def test_healthy_stream(db):
     db.execute("SELECT mdm_events.pause(%s)", [name])
     insert(db, 1, 3)
     wait_for_status(db, state="running", published=3, pending_events=0, oldest_pending_age=None, hint=None)
+    db.wait_for("SELECT captured_events >= 3 FROM mdm_events.capture_status")
 
     [capture] = db.dicts("SELECT * FROM mdm_events.capture_status")
     slot = db.rows("SELECT slot_name, active_pid FROM pg_replication_slots WHERE database = current_database()")
@@ -78,6 +79,8 @@ def test_monitor_sees_counters_and_no_payload(db):
     assert "confidential" in wait_for_status(alice, "halts", state="stopped")["last_error"]
     wait_for_status(watcher, dead_letters=1)
     assert status(watcher, "halts")["state"] == "stopped"
+    # The session that ran the script shows its last statement until it has ended.
+    db.wait_for("SELECT count(*) = 0 FROM pg_stat_activity WHERE application_name = 'psql'")
 
     sources = ["status", "capture_status", "backfills", "diagnose()", "metrics()", "metric_values"]
     for source in [f"mdm_events.{name}" for name in sources] + ["pg_stat_activity WHERE pid <> pg_backend_pid()"]:
@@ -193,6 +196,7 @@ def test_owner_who_may_not_connect_is_named(db):
     alice = create_owner(db)
     create_receiver(alice)
     create_stream(alice, publisher_arguments=TO_RECEIVER)
+    db.wait_for(f"SELECT EXISTS ({WORKERS} AND usename = 'alice')")
     db.execute(f"REVOKE CONNECT ON DATABASE {db.name} FROM PUBLIC")
     db.execute("SELECT pg_terminate_backend(pid, 60000) FROM pg_stat_activity WHERE usename = 'alice'")
     insert(db, 1)

@@ -51,6 +51,8 @@ def test_an_incompatible_schema_holds_its_publisher(db, kafka, registry, exactly
     publish(db, other, name="other")
     insert(db, 1, 1)
     db.flush()
+    counters = "SELECT name, value FROM mdm_events.metric_values WHERE labels ->> 'publisher' = 'items'"
+    before = dict(db.rows(counters))  # A broker's first transaction can be slow enough to count as an outage.
     registry.set_compatibility(f"{topic}-value", "BACKWARD")
     db.execute("SELECT mdm_events.alter_publisher('items', max_retry_timeout => '300 ms')")
     db.script("""INSERT INTO item(id) VALUES (2); ALTER TABLE item ALTER n TYPE text;
@@ -63,7 +65,7 @@ def test_an_incompatible_schema_holds_its_publisher(db, kafka, registry, exactly
         lambda: retries.add(status(db, "items")["next_retry_at"]) or len(retries) > 20, "tries well past the timeout"
     )
     assert status(db, "items")["state"] == "retrying"
-    counts = dict(db.rows("SELECT name, value FROM mdm_events.metric_values WHERE labels ->> 'publisher' = 'items'"))
+    counts = {name: value - before[name] for name, value in db.rows(counters) if name.endswith("_total")}
     assert counts["mdm_events_retries_total"] >= 19 and counts["mdm_events_outages_total"] == 1
     assert len(kafka.wait_for(other, 4)) == 4
     assert dead_letters(db) == {}

@@ -3,7 +3,7 @@
 import psycopg
 import pytest
 
-from streams import rows_read
+from streams import assert_flush_waits_for, rows_read
 from trees import Consumer, call, child, publish, root, table_messages, topic_messages
 from views import View
 
@@ -81,8 +81,7 @@ def test_survives_a_crash_and_is_awaited_by_flush(make_cluster):
     db.execute("ALTER TABLE docs RENAME TO away")
     call(db, "republish", "docs", "3")
     db.wait_for("SELECT state = 'retrying' FROM mdm_events.status")
-    with pytest.raises(psycopg.errors.QueryCanceled, match="a republish"):
-        db.flush(timeout=2)
+    assert_flush_waits_for(db, "a republish")
     db.cluster.kill()
     db.cluster.start()
     db.execute("ALTER TABLE away RENAME TO docs")

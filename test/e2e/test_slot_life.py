@@ -11,6 +11,7 @@ from harness.system import as_server_user, give_to_server_user, run, scratch
 from streams import (
     TO_RECEIVER,
     WORKERS,
+    assert_flush_waits_for,
     assert_gap_until_resync,
     create_kafka_publisher,
     create_receiver,
@@ -164,8 +165,7 @@ def test_shutdown_waits_for_no_standby_and_no_user_function(make_cluster):
     db.execute("SET synchronous_commit = local")
     db.execute("SELECT mdm_events.drop_publisher('slow')")
     insert(db, 2)
-    with pytest.raises(errors.Error, match="standby"):
-        db.flush(timeout=0.5)
+    assert_flush_waits_for(db, "standby")
     cluster.stop(timeout=SHUTDOWN_LIMIT)
 
     cluster.restart({"synchronous_standby_names": None})

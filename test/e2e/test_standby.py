@@ -7,6 +7,7 @@ from harness import Database, wait_until
 from harness.installation import major_version
 from streams import (
     WORKERS,
+    assert_flush_waits_for,
     assert_gap_until_resync,
     create_kafka_publisher,
     create_stream,
@@ -80,8 +81,7 @@ def test_nothing_is_published_before_the_synchronous_standby_has_it(make_cluster
     db.execute("SET synchronous_commit = local")
     insert(db, 2)
     db.execute("SELECT mdm_events.backfill('out'), mdm_events.backfill('documents')")
-    with pytest.raises(errors.Error, match="standby"):
-        db.flush(timeout=1)
+    assert_flush_waits_for(db, "standby")
     assert "synchronous standby" in status(db)["hint"] and findings(db, "synchronous standbys: 0 of 1")
     assert delivered(db) == [1]
     assert {message.key_json["id"] for message in mock_kafka.read(topic) + mock_kafka.read(documents)} == {1}

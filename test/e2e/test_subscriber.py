@@ -19,7 +19,7 @@ from harness.upstream import (
     wait_until_copied,
 )
 from server_logs import watch_log
-from streams import findings, status
+from streams import assert_flush_waits_for, findings, status
 from trees import call, child, current_documents, publish, publish_events, root, table_messages
 from views import View
 
@@ -216,8 +216,7 @@ def test_documents_wait_for_the_copy_at_first_and_after_a_refresh(source, db, ki
     def assert_held(table, events, documents):
         db.wait_for("SELECT count(*) = %s FROM events", [events])
         db.wait_for("SELECT tables_copying = 1 FROM mdm_events.upstreams")
-        with pytest.raises(errors.QueryCanceled, match=f'subscription "{source.name}" to copy table {table}'):
-            db.flush(timeout=0.3)
+        assert_flush_waits_for(db, f'subscription "{source.name}" to copy table {table}')
         assert len(table_messages(db)) == documents
         assert status(db, "docs")["state"] == "starting" and f"to copy table {table}" in status(db, "docs")["hint"]
         assert status(db, "events")["state"] == "running" and metric_state(db) == "copying"
@@ -481,7 +480,9 @@ def test_a_foreign_key_that_refuses_a_truncate_is_named(source, db):
     events.after("INSERT INTO item VALUES (1)")
     source.execute("TRUNCATE item CASCADE")
     assert_shown(db, "failing", "retrying", "referenced in a foreign key", "drop it on this server")
-    drop_foreign_keys(db)
+    with db.session.transaction():
+        db.execute("LOCK item")  # first, as the apply worker does at each try; the other order can deadlock
+        drop_foreign_keys(db)
     assert events.purged_by("SELECT") == [("item", 1)]
 
 
@@ -540,6 +541,7 @@ def test_the_manual_page(source, db, kafka):
         [place] = re.findall(r"(?m)^-- On the (.*)", script)
         server = {"upstream": source, "upstream, as its administrator": source.as_user("postgres"), "subscriber": db}
         script = script.replace("host=crm.example.com port=5432", f"host=127.0.0.1 port={source.cluster.port}")
+        script = script.replace("max_wait => '100 ms'", "max_wait => '1 h'")  # so that flush() alone ends a batch
         return server[place].script(script, *options)
 
     def shell(script):

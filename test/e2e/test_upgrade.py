@@ -112,7 +112,7 @@ UNDER_WAY = """
     INSERT INTO long SELECT generate_series(1, 100);
     SELECT mdm_events.create_handler('loading'), mdm_events.watch('loading', 'long');
     SELECT mdm_events.create_publisher('halfway', 'loading');
-    SELECT mdm_events.backfill('halfway', rows_per_second => 40);
+    SELECT mdm_events.backfill('halfway', rows_per_second => 10);
     CREATE ROLE steward;
     SELECT mdm_events.grant_usage('steward'), mdm_events.grant_sink('unused', 'steward');
     REVOKE EXECUTE ON FUNCTION mdm_events.discard FROM steward"""

@@ -72,6 +72,7 @@ class Cluster:
         self._postmaster: subprocess.Popen[bytes] | None = None
         self._connections: list[Connection] = []
         self._killed: set[int] = set()
+        self._log_start = 0
         self._numbers = itertools.count(1)
 
     def __enter__(self) -> Self:
@@ -141,7 +142,9 @@ class Cluster:
         """kill -9 of the postmaster and all its children; start() recovers."""
         if self._postmaster and self.running:
             self._postmaster.send_signal(signal.SIGSTOP)
-            children = psutil.Process(self.pid).children()
+            postmaster = psutil.Process(self.pid)
+            wait_until(lambda: postmaster.status() == psutil.STATUS_STOPPED, "the postmaster to fork no more")
+            children = postmaster.children()
             for child in children:
                 with contextlib.suppress(psutil.NoSuchProcess):
                     child.kill()
@@ -173,7 +176,10 @@ class Cluster:
     def _write_settings(self) -> None:
         settings = self._settings | {"port": self.port, "unix_socket_directories": self.host}
         quoted = {name: str(value).replace("'", "''") for name, value in settings.items() if value is not None}
-        (self.data / "postgresql.conf").write_text("".join(f"{name} = '{text}'\n" for name, text in quoted.items()))
+        # In one step, since a process may still be reading the file for an earlier reload.
+        draft = self.data / "postgresql.conf.new"
+        draft.write_text("".join(f"{name} = '{text}'\n" for name, text in quoted.items()))
+        give_to_server_user(draft).rename(self.data / "postgresql.conf")
 
     # Standbys
 
@@ -251,6 +257,9 @@ class Cluster:
         """Drops the databases and roles that have been made."""
         self.disconnect()
         admin = self.admin
+        # A client that has gone lets go of its slot a moment later, and FORCE does not wait for that.
+        admin.wait_for("""SELECT count(*) = 0 FROM pg_replication_slots
+                          WHERE active AND slot_type = 'logical' AND slot_name !~ '^mdm_events_'""")
         others = "SELECT quote_ident(datname) FROM pg_database WHERE datname !~ '^(postgres|template[01])$'"
         for database in admin.column(others):
             admin.execute(f"DROP DATABASE {database} WITH (FORCE)")
@@ -277,11 +286,15 @@ class Cluster:
     def log_position(self) -> int:
         return self.log_file.stat().st_size if self.log_file.exists() else 0
 
+    def forget_log(self) -> None:
+        """Hides what has been logged so far, so that one test cannot find another's lines."""
+        self._log_start = self.log_position()
+
     def log(self, since: int = 0) -> str:
         if not self.log_file.exists():
             return ""
         with self.log_file.open("rb") as file:
-            file.seek(since)
+            file.seek(max(since, self._log_start))
             return file.read().decode(errors="replace")
 
     def wait_for_log(self, pattern: str, since: int = 0, timeout: float = 60) -> re.Match[str]:

@@ -9,7 +9,7 @@ from typing import Any
 
 import confluent_kafka
 from confluent_kafka import Consumer, KafkaError, KafkaException, TopicPartition
-from confluent_kafka.admin import AdminClient
+from confluent_kafka.admin import AdminClient, OffsetSpec  # type: ignore[attr-defined]
 from confluent_kafka.cimpl import NewTopic
 
 from harness.system import wait_until
@@ -64,7 +64,13 @@ class Kafka:
             known = admin.list_topics(timeout=30).topics.get(name)
             return known is not None and sum(each.leader >= 0 for each in known.partitions.values()) == partitions
 
-        wait_until(has_leaders, f"the leaders of {name}")
+        def leaders_answer() -> bool:
+            latest = OffsetSpec.latest()  # type: ignore[no-untyped-call]
+            ends = {TopicPartition(name, number): latest for number in range(partitions)}
+            return not any(each.exception() for each in admin.list_offsets(ends, request_timeout=30).values())
+
+        # The metadata names a leader before that broker has made the partition's log.
+        wait_until(lambda: has_leaders() and leaders_answer(), f"the leaders of {name}")
 
     def delete_topic(self, name: str) -> None:
         admin = AdminClient(self.client_settings())
@@ -81,21 +87,27 @@ class Kafka:
         return [TopicPartition(topic, number, confluent_kafka.OFFSET_BEGINNING) for number in numbers]
 
     def stream(self, topic: str, isolation: str = "read_committed", timeout: float = 60) -> Iterator[Message]:
-        """Each message that the topic holds now, in order within each partition. A missing topic holds none."""
+        """Each message that the topic holds now, in order within each partition. A missing topic holds none.
+
+        It waits for open transactions, since a broker acknowledges a commit before it shows the messages.
+        """
         consumer = self.consumer({"enable.partition.eof": True, "isolation.level": isolation})
         try:
             partitions = self.partitions(consumer, topic)
             consumer.assign(partitions)
             unfinished = {each.partition for each in partitions}
+            ends: dict[int, int] = {}
             last_progress = time.monotonic()
             while unfinished:
-                raw = consumer.poll(0.2)
+                raw: Any = consumer.poll(0.2)
                 error = raw.error() if raw is not None else None
                 if raw is not None and error is None:
                     last_progress = time.monotonic()
                     yield _message(raw)
                 elif raw is not None and error is not None and error.code() == KafkaError._PARTITION_EOF:
-                    unfinished -= {raw.partition()}
+                    _, written = consumer.get_watermark_offsets(TopicPartition(topic, raw.partition()), cached=True)
+                    if raw.offset() >= ends.setdefault(raw.partition(), written):
+                        unfinished -= {raw.partition()}
                 elif time.monotonic() > last_progress + timeout:
                     raise KafkaException(error or f"partitions {unfinished} of {topic} were not read to their end")
         finally:
