@@ -254,7 +254,7 @@ class Cluster:
         return database
 
     def reset(self) -> None:
-        """Drops the databases and roles that have been made."""
+        """Drops the databases, roles and secret files that have been made."""
         self.disconnect()
         admin = self.admin
         # A client that has gone lets go of its slot a moment later, and FORCE does not wait for that.
@@ -265,6 +265,8 @@ class Cluster:
             admin.execute(f"DROP DATABASE {database} WITH (FORCE)")
         for role in admin.column("SELECT oid::regrole::text FROM pg_roles WHERE rolname !~ '^(pg_|postgres$)'"):
             admin.execute(f"DROP OWNED BY {role}; DROP ROLE {role}")
+        for secret in self.secret_directory.iterdir():
+            secret.unlink()
 
     # Files
 
