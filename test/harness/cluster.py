@@ -143,7 +143,8 @@ class Cluster:
         if self._postmaster and self.running:
             self._postmaster.send_signal(signal.SIGSTOP)
             postmaster = psutil.Process(self.pid)
-            wait_until(lambda: postmaster.status() == psutil.STATUS_STOPPED, "the postmaster to fork no more")
+            halted = (psutil.STATUS_STOPPED, psutil.STATUS_ZOMBIE)
+            wait_until(lambda: postmaster.status() in halted, "the postmaster to fork no more")
             children = postmaster.children()
             for child in children:
                 with contextlib.suppress(psutil.NoSuchProcess):
