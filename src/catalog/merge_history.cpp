@@ -4,7 +4,6 @@
 
 #include "core/text.h"
 #include "pg/extension.h"
-#include "pg/sql.h"
 #include "pg/text.h"
 #include "pg/transaction.h"
 
@@ -28,13 +27,6 @@ pg::Param key_array(const MergeHistory::Keys& keys) {
                 return PointerGetDatum(construct_array(elements.data(), static_cast<int>(elements.size()),
                                                        BYTEAOID, -1, false, TYPALIGN_INT));
             })};
-}
-
-// The plan is kept, and the table may have been empty when it was made.
-pg::Result query_by_index(std::string_view sql, const std::vector<pg::Param>& params) {
-    const pg::LocalSettings settings;
-    settings.set("enable_seqscan", "off");
-    return pg::query(sql, params);
 }
 
 // Applications go on merging between the upgrade of the library and ALTER EXTENSION UPDATE.
@@ -61,6 +53,13 @@ int64_t own_xid() {
 }
 
 }  // namespace
+
+// The plan is kept, and the table may have been empty when it was made.
+pg::Result MergeHistory::query_by_index(std::string_view sql, const std::vector<pg::Param>& params) const {
+    const pg::LocalSettings settings;
+    settings.set("enable_seqscan", "off");
+    return pg::query(sql, params, snapshot_);
+}
 
 // A level at a time. A loser's later merge comes after its earlier one.
 std::vector<Merge> MergeHistory::walk(const Keys& from, Direction direction, bool standing) const {
@@ -167,7 +166,7 @@ MergeHistory::Keys MergeHistory::losers_after(const std::string& after, int32_t 
     const pg::Result found = pg::query(R"(
         SELECT DISTINCT loser FROM mdm_events.merge_history WHERE master_id = $1 AND loser > $2
         ORDER BY loser LIMIT $3)",
-                                       {master_id_, pg::Bytes{after}, limit});
+                                       {master_id_, pg::Bytes{after}, limit}, snapshot_);
     Keys keys;
     for (const pg::ResultRow& row : found.rows) {
         keys.push_back(row.text(0));
@@ -179,7 +178,7 @@ std::optional<std::string> MergeHistory::oldest_standing_loser() const {
     const pg::Result found = pg::query(R"(
         SELECT loser FROM mdm_events.merge_history WHERE master_id = $1 AND unmerged_at IS NULL
         ORDER BY merged_at LIMIT 1)",
-                                       {master_id_});
+                                       {master_id_}, snapshot_);
     return found.rows.empty() ? std::nullopt : std::optional(found.rows[0].text(0));
 }
 

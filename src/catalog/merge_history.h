@@ -1,4 +1,5 @@
-// The merges of one master entity. Keys are packed. Every call sees the latest committed state.
+// The merges of one master entity. Keys are packed. Every query sees the latest committed state, unless
+// the history is opened with a snapshot.
 //
 // A merge stands until record_unmerge is called or its loser comes back. Two parties write the history.
 // Sessions write at once, and take turns. Capture writes what it infers some time after the commit, in commit
@@ -14,6 +15,7 @@
 #include <vector>
 
 #include "core/reltio_facts.h"
+#include "pg/sql.h"
 
 namespace mdm::catalog {
 
@@ -22,7 +24,9 @@ class MergeHistory {
     using Keys = std::vector<std::string>;
     using Merges = std::map<std::string, Merge>;  // by loser
 
-    explicit MergeHistory(int32_t master_id) : master_id_(master_id) {}
+    // A snapshot is for reading only.
+    explicit MergeHistory(int32_t master_id, Snapshot snapshot = nullptr)
+        : master_id_(master_id), snapshot_(snapshot) {}
 
     // The merges that stand for these losers, for their winners in turn, and so on. Each has its final
     // winner.
@@ -60,8 +64,10 @@ class MergeHistory {
     // Notes that the loser of a call that had kept it is now removed. Returns whether there was such a call.
     bool complete_call(const std::string& loser) const;
     Keys select_losers(const Keys& masters, std::string_view condition) const;
+    pg::Result query_by_index(std::string_view sql, const std::vector<pg::Param>& params) const;
 
     int32_t master_id_;
+    Snapshot snapshot_;
 };
 
 }  // namespace mdm::catalog

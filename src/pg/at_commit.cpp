@@ -92,6 +92,8 @@ void run_commit_work() {
         const CommitWork work = *next;
         call(
             [&] { LockDatabaseObject(ExtensionRelationId, work.subject, subject_lock_part, ExclusiveLock); });
+        // No COMMIT statement follows the last command of an implicit transaction to make it visible.
+        call([] { CommandCounterIncrement(); });
         const LatestSnapshot snapshot;
         work.run();
         call([] { CommandCounterIncrement(); });

@@ -88,7 +88,8 @@ class OriginMode {
     int previous_;
 };
 
-Result run(std::string_view sql, const std::vector<Param>& params, KeptPlans* plans, bool own) {
+Result run(std::string_view sql, const std::vector<Param>& params, KeptPlans* plans, bool own,
+           Snapshot snapshot) {
     std::vector<Oid> types;
     std::vector<Datum> values;
     std::string nulls;
@@ -101,7 +102,9 @@ Result run(std::string_view sql, const std::vector<Param>& params, KeptPlans* pl
     SPIPlanPtr plan = plans != nullptr ? plans->find(sql, std::move(types)) : prepare(sql, std::move(types));
     const int outcome = call([&] {
         // Like the system catalogs, our tables are read as they are now, whatever the isolation level.
-        Snapshot snapshot = own && IsolationUsesXactSnapshot() ? GetLatestSnapshot() : InvalidSnapshot;
+        if (own && snapshot == nullptr && IsolationUsesXactSnapshot()) {
+            snapshot = GetLatestSnapshot();
+        }
         const int status = SPI_execute_snapshot(plan, values.data(), nulls.c_str(), snapshot, InvalidSnapshot,
                                                 false, true, 0);
         if (status < 0) {
@@ -142,14 +145,14 @@ int64_t ResultRow::integer(size_t column) const {
 }
 
 Result execute(std::string_view sql, const std::vector<Param>& params, KeptPlans* plans) {
-    return run(sql, params, plans, false);
+    return run(sql, params, plans, false, nullptr);
 }
 
-Result query(std::string_view sql, const std::vector<Param>& params) {
+Result query(std::string_view sql, const std::vector<Param>& params, Snapshot snapshot) {
     static auto* const plans = new KeptPlans();  // never freed: at exit, PostgreSQL has shut down already
     const AsRole owner(extension_owner());
     const OriginMode origin;
-    return run(sql, params, plans, true);
+    return run(sql, params, plans, true, snapshot);
 }
 
 Instant instant_of(int64 timestamptz) {

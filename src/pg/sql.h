@@ -6,6 +6,10 @@
 #include "core/clock.h"
 #include "pg/kept_plans.h"
 
+extern "C" {
+#include <utils/snapshot.h>
+}
+
 namespace mdm::pg {
 
 struct Bytes {
@@ -73,8 +77,8 @@ struct Result {
 // As the current role, with its search_path.
 Result execute(std::string_view sql, const std::vector<Param>& params = {}, KeptPlans* plans = nullptr);
 // As the extension's owner, with search_path pinned and the plan kept: for our own tables and the system
-// catalogs, never a user's table or code.
-Result query(std::string_view sql, const std::vector<Param>& params = {});
+// catalogs, never a user's table or code. Without a snapshot, it sees all that has committed.
+Result query(std::string_view sql, const std::vector<Param>& params = {}, Snapshot snapshot = nullptr);
 
 Instant instant_of(int64 timestamptz);
 int64 timestamptz_of(Instant time);

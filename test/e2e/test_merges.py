@@ -4,6 +4,7 @@ import hashlib
 import hmac
 import json
 import shutil
+from concurrent.futures import ThreadPoolExecutor
 
 import psycopg
 import pytest
@@ -262,6 +263,55 @@ def test_a_call_keeps_its_details_when_the_records_move_later(db):
     assert db.rows("SELECT type, merged_by, unmerged_at FROM mdm_events.merges") == [("MANUAL", "postgres", None)]
     db.execute("INSERT INTO m VALUES (1)")
     assert resolve(db, 1) == [1]
+
+
+@pytest.mark.parametrize(
+    ("ending", "afterwards", "expected"),
+    [
+        ("DELETE FROM m WHERE id = 1", "INSERT INTO m VALUES (1)", 1),
+        (f"{SOFTLY} WHERE id = 1", "UPDATE m SET gone = false", 1),
+        ("DELETE FROM m WHERE id = 1; INSERT INTO m VALUES (1)", "SELECT", 2),
+    ],
+)
+def test_the_last_command_of_an_implicit_transaction_decides_if_the_loser_was_removed(db, ending, afterwards, expected):
+    db.script(TABLES)
+    db.execute(f"SELECT mdm_events.record_merge('m', '2', '1'); {ending}")
+    db.execute(afterwards)
+    assert resolve(db, 1) == [expected]
+
+
+def make_long_chain(db, last):
+    """Merges each master into the next, so that others commit while resolve is on its way from 1 to the last."""
+    db.script(TABLES + HANDLER + SHARE + f"DELETE FROM r; INSERT INTO m SELECT generate_series(4, {last} + 20)")
+    db.execute(
+        f"""SELECT mdm_events.record_merge('m', to_jsonb(n + 1), to_jsonb(n)) FROM generate_series(1, {last} - 1) n;
+            DELETE FROM m WHERE id < {last}"""
+    )
+    db.flush()
+
+
+def test_resolve_stops_at_a_returned_loser_while_capture_ends_its_merge(db):
+    make_long_chain(db, 500)
+    for loser in range(1, 21):
+        assert resolve(db, loser) == [500]
+        db.execute("INSERT INTO m VALUES (%s)", [loser])
+        assert resolve(db, loser) == [loser]
+
+
+def test_resolve_sees_a_transaction_whole_or_not_at_all(db):
+    make_long_chain(db, 500)
+    steward = db.connect()
+    with ThreadPoolExecutor(1) as pool:
+        for loser, top in zip(range(1, 11), range(500, 510), strict=True):
+            change = pool.submit(
+                steward.execute,
+                f"""SELECT mdm_events.record_unmerge('m', '{loser}');
+                    SELECT mdm_events.record_merge('m', '{top + 1}', '{top}')""",
+            )
+            while not change.done():
+                assert resolve(db, loser) in ([top], [loser])
+            change.result()
+            assert resolve(db, loser, loser + 1) == [loser, top + 1]
 
 
 def test_merges_stay_with_the_key_that_they_were_made_by(db):

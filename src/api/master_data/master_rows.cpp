@@ -58,7 +58,7 @@ std::optional<std::string> MasterRows::spelling(std::string_view key, When when)
     return found;
 }
 
-std::set<std::string> MasterRows::live_among(const Keys& keys, When when) {
+std::set<std::string> MasterRows::live_among(const Keys& keys, When when, Snapshot snapshot) {
     std::set<std::string> live;
     if (keys.empty() || shape_->key.empty()) {
         return live;
@@ -69,7 +69,7 @@ std::set<std::string> MasterRows::live_among(const Keys& keys, When when) {
         probe_.reset();
     }
     const std::vector<std::string_view> views(keys.begin(), keys.end());
-    find(views, pg::call([] { return GetLatestSnapshot(); }), when,
+    find(views, snapshot != nullptr ? snapshot : pg::call([] { return GetLatestSnapshot(); }), when,
          [&](uint32_t index, std::string_view spelled, const pg::Datums& row) {
              if (spelled == keys[index] && !(deleted_when_ && deleted_when_->test(row))) {
                  live.insert(keys[index]);

@@ -25,8 +25,9 @@ class MasterRows {
 
     // The key as its row spells it, soft-deleted or not, in the transaction's snapshot.
     std::optional<std::string> spelling(std::string_view key, When when);
-    // Those that have a row which is not soft-deleted. Like the history, it sees all that has committed.
-    std::set<std::string> live_among(const Keys& keys, When when = When::now);
+    // Those that have a row which is not soft-deleted. Like the history, it sees all that has committed,
+    // unless it is given a snapshot.
+    std::set<std::string> live_among(const Keys& keys, When when = When::now, Snapshot snapshot = nullptr);
 
     std::string json(std::string_view key) const;
     // 'person {"id":7}'

@@ -1,10 +1,13 @@
 // resolve, and the functions behind the view merges.
 #include "api/master_data/master_rows.h"
 #include "api/table_keys.h"
+#include "pg/extension.h"
 #include "pg/text.h"
+#include "pg/transaction.h"
 
 extern "C" {
 #include <access/xact.h>
+#include <utils/snapmgr.h>
 }
 
 namespace mdm::api {
@@ -39,14 +42,23 @@ std::shared_ptr<MasterRows> readable_master(Oid relid) {
 }
 
 // The chain stops at a loser that is back, whose merge capture may not have ended yet.
+//
+// The links and the rows are read in one snapshot, or a commit between two reads could give an answer that
+// was never true. The lock comes first, since an older snapshot may miss rows of a table that has been
+// repacked.
 std::string end_of_chain(MasterRows& rows, std::string key) {
-    const catalog::MergeHistory history = rows.history();
+    lock_table(pg::own_relation("merge_history"));
+    pg::call([] { CommandCounterIncrement(); });
+    const pg::LatestSnapshot latest;
+    Snapshot snapshot = GetActiveSnapshot();
+    const catalog::MergeHistory history(rows.entity().id, snapshot);
     const catalog::MergeHistory::Merges above = history.upward({key});
     MasterRows::Keys losers;
     for (const auto& [loser, merge] : above) {
         losers.push_back(loser);
     }
-    std::set<std::string> stops = rows.live_among(history.removed_among(losers));
+    std::set<std::string> stops =
+        rows.live_among(history.removed_among(losers), MasterRows::When::now, snapshot);
     for (auto link = above.find(key); link != above.end() && stops.insert(key).second;
          link = above.find(key)) {
         key = link->second.winner;
