@@ -143,7 +143,11 @@ def test_failover_slot_carries_the_stream_there_and_back(make_cluster):
 
     moved = Database(second, db.name)
     moved.execute("SELECT pg_create_physical_replication_slot('standby', true)")
-    first.follow(second, {"primary_slot_name": "standby", "synchronized_standby_slots": None})
+    as_standby = {"primary_slot_name": "standby", "synchronized_standby_slots": None, "sync_replication_slots": "off"}
+    first.follow(second, as_standby)
+    # PostgreSQL would start the copy where this leftover stands, which can be in the middle of a record.
+    first.admin.execute("SELECT pg_drop_replication_slot('standby')")
+    first.configure(COPYING_SLOTS)
     copy_failover_slot(moved, first)
     insert(moved, 2)
     second.stop()
