@@ -426,7 +426,7 @@ def released(make_cluster):
 
 def test_migrations_work_before_the_extension_is_updated(released):
     db, _ = released
-    db.load(release.RELEASED / "1.0/stored.sql")
+    release.load_stored(db, "1.0")
     for table in db.column("SELECT source::text FROM mdm_events.entity ORDER BY id"):
         columns = "SELECT attname::text FROM pg_attribute WHERE attrelid = %s::regclass AND attnum > 0"
         for column in db.column(columns, [table]):

@@ -7,7 +7,7 @@ import shutil
 import pytest
 from psycopg import errors
 
-from harness import ROOT, Cluster, manual, wait_until
+from harness import ROOT, Cluster, manual, release, wait_until
 from harness.installation import Installation, major_version
 from harness.system import run, scratch
 from harness.upstream import (
@@ -158,12 +158,11 @@ def test_truncate_in_a_prepared_transaction_of_a_table_with_an_ordinary_owner(so
 
 
 def test_the_update_from_the_first_release_places_the_trigger(source, make_cluster):
-    released = ROOT / "test/released/1.0"
     installation = Installation(scratch() / "subscriber-1.0")
-    shutil.copy(released / "mdm_events--1.0.sql", installation.extensions)
+    shutil.copy(release.RELEASED / "1.0/mdm_events--1.0.sql", installation.extensions)
     db = make_cluster({"mdm_events.enabled": "off"}, installation=installation).create_database(extension=False)
     db.execute("CREATE EXTENSION mdm_events VERSION '1.0'")
-    db.load(released / "stored.sql")
+    release.load_stored(db, "1.0")
     source.execute("CREATE TABLE household (id int PRIMARY KEY)")
     source.feed(db, "enabled = false")
     assert db.column(TRIGGERS) == []

@@ -50,6 +50,16 @@ def deliver(db: Database) -> dict[str, list[Any]]:
     return {name: db.column(f"SELECT ({timeless})::text FROM {name} ORDER BY seq") for name in waiting}
 
 
+def load_stored(db: Database, version: str) -> None:
+    """Puts a release's sample into an extension of that version.
+
+    A worker removes the stream if it has found no started handler, unless a session has the configuration lock.
+    COPY does not take that lock, but any call that may change the configuration does.
+    """
+    lock = "SELECT mdm_events.drop_handler('none', if_exists => true);\n"
+    db.script(lock + (RELEASED / version / "stored.sql").read_text(), "--single-transaction")
+
+
 def _stored(db: Database) -> str:
     """A dump, followed by what a dump leaves out. It loads into an extension whose workers are stopped."""
     lines = db.run("pg_dump").splitlines()
