@@ -52,6 +52,8 @@ def upgrade_from(directory, make_cluster):
     db = make_cluster({"mdm_events.enabled": "off"}, installation=installation).create_database(extension=False)
     db.execute(f"CREATE EXTENSION mdm_events VERSION '{directory.name}'")
     write_wal(db, 3)  # past the positions of the stored events
+    # And past their transaction ids: an event waits while a transaction with its id runs, which can cut a batch short.
+    db.execute("DO $$ BEGIN WHILE pg_current_xact_id() < '2000' LOOP COMMIT; END LOOP; END $$")
     release.load_stored(db, directory.name)
     slot = db.value("SELECT 'mdm_events_' || oid FROM pg_database WHERE datname = current_database()")
     start = db.value("SELECT lsn::text FROM pg_create_logical_replication_slot(%s, 'mdm_events')", [slot])
