@@ -1,13 +1,9 @@
 """Migrations beside each other, in unusual sessions, and over a configuration that is damaged or out of date."""
 
-import shutil
-
 import pytest
 from psycopg import errors
 
 from harness import release
-from harness.installation import Installation
-from harness.system import scratch
 from streams import create_stream, delivered, findings, insert, wait_for_status
 
 TWO_TABLES = """
@@ -414,18 +410,8 @@ def test_pg_partman_makes_and_drops_partitions(db):
     assert findings(db, "needs a backfill: table .*item_p0 was")
 
 
-@pytest.fixture
-def released(make_cluster):
-    """Release 1.0's objects, under the present library."""
-    installation = Installation(scratch() / "not-updated")
-    shutil.copy(release.RELEASED / "1.0/mdm_events--1.0.sql", installation.extensions)
-    db = make_cluster(installation=installation).create_database(extension=False)
-    db.execute("CREATE EXTENSION mdm_events VERSION '1.0'")
-    return db, installation
-
-
-def test_migrations_work_before_the_extension_is_updated(released):
-    db, _ = released
+def test_migrations_work_before_the_extension_is_updated(make_cluster):
+    db = release.install("1.0", make_cluster)
     release.load_stored(db, "1.0")
     for table in db.column("SELECT source::text FROM mdm_events.entity ORDER BY id"):
         columns = "SELECT attname::text FROM pg_attribute WHERE attrelid = %s::regclass AND attnum > 0"
@@ -437,9 +423,9 @@ def test_migrations_work_before_the_extension_is_updated(released):
     assert db.column("SELECT name FROM mdm_events.entities") == []
 
 
-def test_an_update_keeps_and_extends_the_grants_and_a_dump_has_them(released):
-    db, installation = released
-    script = installation.extensions / "mdm_events--1.0--1.1.sql"
+def test_an_update_keeps_and_extends_the_grants_and_a_dump_has_them(make_cluster):
+    db = release.install("1.0", make_cluster)
+    script = db.cluster.installation.extensions / "mdm_events--1.0--1.1.sql"
     text = script.read_text()
     script.unlink()
     replacement = """

@@ -2,14 +2,13 @@
 
 import json
 import re
-import shutil
 
 import pytest
 from psycopg import errors
 
 from harness import ROOT, Cluster, manual, release, wait_until
-from harness.installation import Installation, major_version
-from harness.system import run, scratch
+from harness.installation import major_version
+from harness.system import run
 from harness.upstream import (
     READER,
     SUBSCRIBER_SETTINGS,
@@ -158,10 +157,7 @@ def test_truncate_in_a_prepared_transaction_of_a_table_with_an_ordinary_owner(so
 
 
 def test_the_update_from_the_first_release_places_the_trigger(source, make_cluster):
-    installation = Installation(scratch() / "subscriber-1.0")
-    shutil.copy(release.RELEASED / "1.0/mdm_events--1.0.sql", installation.extensions)
-    db = make_cluster({"mdm_events.enabled": "off"}, installation=installation).create_database(extension=False)
-    db.execute("CREATE EXTENSION mdm_events VERSION '1.0'")
+    db = release.install("1.0", make_cluster, {"mdm_events.enabled": "off"})
     release.load_stored(db, "1.0")
     source.execute("CREATE TABLE household (id int PRIMARY KEY)")
     source.feed(db, "enabled = false")

@@ -47,10 +47,7 @@ def dead_letters(db):
 
 def upgrade_from(directory, make_cluster):
     """A database as that release left it, after ALTER EXTENSION UPDATE."""
-    installation = Installation(scratch() / f"release-{directory.name}")
-    shutil.copy(directory / f"mdm_events--{directory.name}.sql", installation.extensions)
-    db = make_cluster({"mdm_events.enabled": "off"}, installation=installation).create_database(extension=False)
-    db.execute(f"CREATE EXTENSION mdm_events VERSION '{directory.name}'")
+    db = release.install(directory.name, make_cluster, {"mdm_events.enabled": "off"})
     write_wal(db, 3)  # past the positions of the stored events
     # And past their transaction ids: an event waits while a transaction with its id runs, which can cut a batch short.
     db.execute("DO $$ BEGIN WHILE pg_current_xact_id() < '2000' LOOP COMMIT; END LOOP; END $$")

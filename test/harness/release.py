@@ -7,13 +7,15 @@ import json
 import re
 import shutil
 import sys
+import tempfile
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 from harness.cluster import Cluster
 from harness.database import Database
-from harness.installation import build_directory
-from harness.system import ROOT, run
+from harness.installation import Installation, build_directory
+from harness.system import ROOT, run, scratch
 
 RELEASED = ROOT / "test/released"
 # The publishers that a sample leaves paused. An earlier release's has only some of them.
@@ -48,6 +50,15 @@ def deliver(db: Database) -> dict[str, list[Any]]:
     db.flush()
     timeless = "CASE WHEN value ? 'version' THEN value - 'id' - 'version' ELSE value END"
     return {name: db.column(f"SELECT ({timeless})::text FROM {name} ORDER BY seq") for name in waiting}
+
+
+def install(version: str, make_cluster: Callable[..., Cluster], settings: dict[str, str] | None = None) -> Database:
+    """A database with that release's objects under the present library, on a server and installation of its own."""
+    installation = Installation(Path(tempfile.mkdtemp(prefix="release-", dir=scratch())))
+    shutil.copy(RELEASED / version / f"mdm_events--{version}.sql", installation.extensions)
+    db = make_cluster(settings, installation=installation).create_database(extension=False)
+    db.execute(f"CREATE EXTENSION mdm_events VERSION '{version}'")
+    return db
 
 
 def load_stored(db: Database, version: str) -> None:
