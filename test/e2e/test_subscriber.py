@@ -2,6 +2,7 @@
 
 import json
 import re
+import time
 
 import pytest
 from psycopg import errors
@@ -435,6 +436,27 @@ def test_a_failing_subscription_shows_until_its_cause_is_gone(source, db):
     db.execute(f"ALTER SUBSCRIPTION {source.name} DISABLE")
     assert_shown(db, "disabled", "stopped", "", "ENABLE;")
     assert upstream_row(db, "disabled")["last_error"] is None
+
+
+def test_a_worker_that_cannot_start_does_not_hide_why_the_last_one_failed(source, db):
+    """A session holds the origin, as a failed worker does for a moment after its successor may have started."""
+    on_both(source, db, ITEM)
+    publish_events(db, "events", "item")
+    source.feed(db, "disable_on_error = true")
+    wait_until_copied(db)
+    db.execute("ALTER TABLE item ADD CONSTRAINT small CHECK (id < 5)")
+    before_the_error = time.monotonic()
+    source.execute("INSERT INTO item VALUES (5)")
+    upstream_row(db, "disabled", "violates check constraint")
+    workers = "pg_stat_activity WHERE datname = current_database() AND backend_type LIKE 'logical replication%'"
+    db.wait_for(f"SELECT count(*) = 0 FROM {workers}")
+    with db.connect() as holder:
+        origin = db.value("SELECT 'pg_' || oid FROM pg_subscription WHERE subname = %s", [source.name])
+        holder.execute("SELECT pg_replication_origin_session_setup(%s)", [origin])
+        db.execute(f"ALTER TABLE item DROP CONSTRAINT small; ALTER SUBSCRIPTION {source.name} ENABLE")
+        upstream_row(db, "failing", "is already active")
+        assert time.monotonic() - before_the_error >= 3
+    assert_well(db)
 
 
 def test_tables_that_get_nothing_from_upstream_show(source, db):

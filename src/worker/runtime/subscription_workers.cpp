@@ -38,6 +38,12 @@ std::optional<Instant> last_message_of(const LogicalRepWorker& worker) {
                                                 : std::nullopt;
 }
 
+// A failed worker holds its origin, and its slot upstream, a moment longer than PostgreSQL may wait to start
+// the next one. What that one trips over then says nothing of the cause.
+bool may_be_aftermath(const SubscriptionError& error, const SubscriptionError& earlier) {
+    return error.last_message_at == Instant() && error.at - earlier.at < 3s && error.text != earlier.text;
+}
+
 // This runs while an error is reported, so it allocates nothing and cannot fail.
 void record_error(const ErrorData& data, const LogicalRepWorker& worker) noexcept {
     const Instant started_at = pg::instant_of(worker.launch_time);
@@ -60,9 +66,12 @@ void record_error(const ErrorData& data, const LogicalRepWorker& worker) noexcep
     SubscriptionError* entry = find_error(worker.subid, worker.relid);
     if (entry == nullptr) {
         entry = &*std::ranges::min_element(shared()->subscription_errors, {}, &SubscriptionError::at);
-    } else if (entry->at >= started_at) {
-        return;  // a parallel worker has given the cause, and its leader only says that it has failed
     } else {
+        // A parallel worker has given the cause, and its leader only says that it has failed.
+        const bool is_echo = entry->at >= started_at;
+        if (is_echo || (!has_context && may_be_aftermath(error, *entry))) {
+            return;
+        }
         error.last_message_at = std::max(error.last_message_at, entry->last_message_at);
     }
     *entry = error;
